@@ -1,0 +1,93 @@
+"""Findings about a fit. A sound fit has none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tfhybrid.training.stop import Stop
+
+# A miss is a poor fit if it is this many times the noise, and this share of the readings' spread.
+_OVER_NOISE, _OF_SPREAD = 2.0, 0.03
+# Likewise for an integrated solution beside the surrogate that it should equal.
+_OVER_SURROGATE, _OF_SPREAD_BESIDE_SURROGATE = 1.5, 0.01
+_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a fit: its `kind`, and a `message` that says what to do."""
+
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+def not_converged(stop: Stop) -> list[Finding]:
+    if stop is Stop.CONVERGED:
+        return []
+    advice = "Call fit again with the same table to go on, or allow more iterations."
+    if stop is Stop.STUCK:
+        advice = "Give better guesses, or bounds that keep the equations defined."
+    return [Finding("not_converged", f"{stop.value} The estimates may be far off. {advice}")]
+
+
+def outliers(descriptions: Sequence[str]) -> list[Finding]:
+    """Report the readings that were set aside, given a few words on each."""
+    if not descriptions:
+        return []
+    more = len(descriptions) - _LISTED
+    listed = "; ".join(descriptions[:_LISTED]) + (f"; and {more} more" if more > 0 else "")
+    message = (
+        f"{len(descriptions)} wild reading(s) were left out of the fit: {listed}. Check them. If "
+        "they are real, the equations or the doses lack whatever caused them."
+    )
+    return [Finding("outliers", message)]
+
+
+def poor_fit(name: str, readings: pd.DataFrame, surrogate_error: float | None = None) -> list[Finding]:
+    """Judge the integrated model on one column.
+
+    Args:
+        readings: `value`, `predicted`, `experiment`, `treatment` and `time`, sorted by experiment
+            and time. Experiments with one `treatment` had the same inputs and doses.
+        surrogate_error: The root mean squared error of a surrogate on the same readings.
+    """
+    residual = readings["value"] - readings["predicted"]
+    if not np.isfinite(residual).all():
+        message = f"The learned equations cannot be integrated over the readings of {name!r}."
+        return [Finding("poor_fit", f"{message} Do not use this fit; try bounds or other guesses.")]
+    error = float(np.hypot.reduce(residual.to_numpy()) / np.sqrt(len(residual)))
+    spread = readings["value"].std(ddof=0) or readings["value"].abs().max()
+    # A smooth trend in either would pass for noise, and the other is then the better estimate.
+    noise = min(_scatter(readings, residual), _scatter(readings, readings["value"]))
+    chance = max(_OVER_NOISE, 1 + 5 / np.sqrt(len(residual)))
+    message = f"The integrated model misses {name!r} by {error:.3g} (root mean square), "
+    if surrogate_error is not None and error > max(
+        _OVER_SURROGATE * surrogate_error, _OF_SPREAD_BESIDE_SURROGATE * spread
+    ):
+        message += (
+            f"although the surrogate misses it by only {surrogate_error:.3g}: the surrogate does "
+            "not solve the learned equations. Train further, or fit a UDE."
+        )
+    elif error > max(chance * noise, _OF_SPREAD * spread):
+        message += (
+            f"where the readings scatter by about {noise:.3g}. Check the equations, guesses and "
+            "bounds, or let a hidden term stand for the part that is in doubt."
+        )
+    else:
+        return []
+    return [Finding("poor_fit", message)]
+
+
+def _scatter(readings: pd.DataFrame, values: pd.Series) -> float:
+    """Estimate noise without a model: from one time to the next, or between replicates."""
+    bends = values.groupby(readings["experiment"]).diff().groupby(readings["experiment"]).diff()
+    groups = values.groupby([readings["treatment"], readings["time"]])
+    freedom = len(values) - groups.ngroups
+    between = ((values - groups.transform("mean")) ** 2).sum() / freedom if freedom else np.nan
+    variance = np.fmax((bends**2).mean() / 6, between)
+    return float(np.sqrt(variance)) if np.isfinite(variance) else np.inf

@@ -1,0 +1,139 @@
+"""Finding a model's columns in a table, and refusing those that would mislead."""
+
+import difflib
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tfhybrid.data.files import BLANKS
+from tfhybrid.errors import InputError, suggest
+
+TABLE_COLUMNS = ("time", "experiment", "amount", "into", "duration")
+
+# What people call a column that this package knows by another name.
+_ALIASES = {
+    "experiment": (
+        *("well", "id", "subject", "patient", "mouse", "animal", "individual", "exp", "expt"),
+        *("wellid", "subjectid", "subjid", "patientid", "mouseid", "animalid", "experimentid"),
+    ),
+    "amount": ("amt", "bolus"),
+    "into": ("cmt", "compartment"),
+    "duration": ("dur", "rate", "tinf", "infusion"),
+}
+# NONMEM columns that change what a row means.
+_UNSUPPORTED = ("addl", "ii", "ss", "cens", "mdv")
+_MISSPELLING = 0.85
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model needs from a table. `outputs` are the columns that may be measured."""
+
+    states: tuple[str, ...]
+    outputs: tuple[str, ...]
+    inputs: tuple[str, ...]
+    linear: tuple[bool, ...]
+    start: float | str | None
+    has_initial: bool
+
+
+class Columns:
+    """A table's columns by the names that a model uses; `unused` lists the others."""
+
+    def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
+        self._frame = frame
+        own = (*schema.outputs, *schema.inputs)
+        self._found: dict[str, object] = {}
+        self.unused = []
+        for column in frame.columns:
+            name = str(column).strip()
+            if name not in own and name.lower() in TABLE_COLUMNS:
+                name = name.lower()
+            if name in self._found or (not frame.columns.is_unique and column in self.unused):
+                raise InputError(f"The table has two columns named {name!r}.")
+            if name in (*own, *TABLE_COLUMNS):
+                self._found[name] = column
+            else:
+                self.unused.append(column)
+        for name in ("time", *schema.inputs):
+            if name not in self:
+                others = suggest(name, map(str, self.unused or frame.columns))
+                raise InputError(f"The table needs a column {name!r}. {others}")
+        if not len(frame):
+            raise InputError("The table has no rows.")
+        for column in self.unused:
+            self._refuse_lookalike(column, schema)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._found
+
+    def title(self, name: str) -> object:
+        """Return the table's own spelling of a column, or `name` if it has no such column."""
+        return self._found.get(name, name)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Return a column as floats, with NaN for blanks and for a column that is absent."""
+        if name not in self:
+            return np.full(len(self._frame), np.nan)
+        column = self._frame[self._found[name]]
+        if column.dtype.kind in "mMc":
+            raise InputError(f"Column {name!r} holds {column.dtype}. Give plain numbers.")
+        if column.dtype.kind not in "fiub":
+            text = column.astype(str).str.strip()
+            blank = column.isna() | text.str.lower().isin(BLANKS)
+            wrong = ~blank & pd.to_numeric(text, errors="coerce").isna()
+            if wrong.any():
+                cell = text.iloc[wrong.argmax()]
+                hint = " Use a decimal point and no thousands separator." if "," in cell else ""
+                self.refuse(wrong.to_numpy(), f"{name!r} is {cell!r:.40}, not a number.{hint}")
+            column = text.mask(blank)
+        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        self.refuse(np.isinf(values), f"{name!r} is infinite.")
+        return values
+
+    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Return each row's index into the column's sorted labels (-1 if blank), and these."""
+        if name not in self:
+            return np.full(len(self._frame), -1), []
+        codes, found = pd.factorize(self._frame[self._found[name]])
+        texts = [_label(label) for label in found]
+        labels = sorted(set(texts) - {""})
+        index = {label: i for i, label in enumerate(labels)}
+        return np.array([index.get(text, -1) for text in texts] + [-1])[codes], labels
+
+    def refuse(self, wrong: np.ndarray, problem: str) -> None:
+        """Raise an error that names the first of the `wrong` rows, if there is one."""
+        if wrong.any():
+            raise InputError(f"In row {wrong.argmax() + 1} below the header, {problem}")
+
+    def _refuse_lookalike(self, column: object, schema: Schema) -> None:
+        name = str(column).strip()
+        plain = "".join(filter(str.isalnum, name.lower()))
+        cells = self._frame[column]
+
+        def in_use() -> bool:
+            return bool((cells.notna() & ~cells.isin([0, "0", "", "."])).any())
+
+        if plain in _UNSUPPORTED and in_use():
+            raise InputError(
+                f"Column {name!r} looks like NONMEM's, which changes what rows mean. Write each "
+                "dose as its own row, leave missing readings blank, and drop the column."
+            )
+        alike = [own for own in schema.outputs if own.lower() == name.lower()]
+        alike += [needed for needed, aliases in _ALIASES.items() if plain in aliases]
+        alike += difflib.get_close_matches(plain, _ALIASES, cutoff=_MISSPELLING)
+        if plain == "dose" and not schema.inputs and cells.isna().any():
+            alike.append("amount")
+        for needed in alike:
+            if needed in self or (needed in ("into", "duration") and "amount" not in self):
+                continue
+            if cells.nunique() > 1 if needed == "experiment" else in_use():
+                raise InputError(
+                    f"The model does not use column {name!r}, but it looks like {needed!r}, which "
+                    f"the table lacks. Give the table a column {needed!r}, or drop {name!r}."
+                )
+
+
+def _label(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -1,0 +1,1 @@
+"""Equation text to checked syntax trees to tensors, and the model description."""

@@ -1,0 +1,164 @@
+"""The model description: a constructor's keywords, a model file's keys and `get_config()`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+import numpy as np
+import pydantic
+from pydantic import BeforeValidator, Discriminator, Field, Tag
+
+from tfhybrid.errors import InputError, suggest
+
+# A network's weights each cost a column of the Jacobian; these stop a slip such as units=10**6.
+MAX_UNITS = 512
+MAX_LAYERS = 16
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _several(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+def _text(value: Any) -> Any:
+    return value if isinstance(value, str) or not np.isscalar(value) else str(_number(value))
+
+
+Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Text = Annotated[str, BeforeValidator(_text)]
+Width = Annotated[int, Field(ge=1, le=MAX_UNITS)]
+Activation = Literal["tanh", "sigmoid", "softplus", "relu", "elu", "silu", "swish", "gelu"]
+
+
+class _Checked(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        """Build from keywords, where None is the default, or raise `InputError`."""
+        try:
+            return cls.model_validate({k: v for k, v in given.items() if v is not None})
+        except pydantic.ValidationError as error:
+            raise InputError("\n".join(map(_explain, error.errors()))) from None
+
+    def config(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def _explain(error: Any) -> str:
+    place = ".".join(str(part) for part in error["loc"] if not str(part).startswith("<"))
+    problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] not in ("missing", "value_error"):
+        problem += f", got {error['input']!r:.80}"
+    return f"{place}: {problem}" if place else problem
+
+
+class _Bounded(_Checked):
+    min: Real | None = None
+    max: Real | None = None
+
+    @pydantic.field_validator("min", "max", mode="before")
+    @classmethod
+    def _infinite_is_open(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        open_end = -np.inf if info.field_name == "min" else np.inf
+        return None if isinstance(value, float) and value == open_end else value
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -np.inf if self.min is None else self.min, np.inf if self.max is None else self.max
+
+    @pydantic.model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.bounds[0] >= self.bounds[1]:
+            raise ValueError(f"min ({self.min}) must be below max ({self.max})")
+        return self
+
+
+class ParameterSpec(_Bounded):
+    """A parameter to fit."""
+
+    guess: Real
+    per_experiment: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _check_guess(self) -> Self:
+        low, high = self.bounds
+        if not low <= self.guess <= high:
+            raise ValueError(f"guess ({self.guess}) must lie between min ({low}) and max ({high})")
+        return self
+
+
+class TermSpec(_Bounded):
+    """An unknown function and its constraints."""
+
+    monotone: Literal["increasing", "decreasing"] | None = None
+    zero_at: Annotated[tuple[Real, ...], BeforeValidator(_several), Field(max_length=16)] = ()
+    units: Annotated[
+        tuple[Width, ...], BeforeValidator(_several), Field(max_length=MAX_LAYERS)
+    ] = ()
+    activation: Activation = "tanh"
+
+    @pydantic.model_validator(mode="after")
+    def _check_constraints(self) -> Self:
+        if self.zero_at and not self.bounds[0] <= 0 <= self.bounds[1]:
+            raise ValueError("zero_at needs min and max to allow the value 0")
+        if len(set(self.zero_at)) < len(self.zero_at):
+            raise ValueError("zero_at holds a value twice")
+        if self.monotone and len(self.zero_at) > 1:
+            raise ValueError("a monotone term takes one zero_at; between two it could only be 0")
+        if self.monotone and self.activation in get_args(Activation)[-3:]:
+            raise ValueError(f"a monotone term needs a monotone activation, not {self.activation}")
+        return self
+
+
+def _either(first: type | tuple[type, ...]) -> Discriminator:
+    # With a tagged union, pydantic reports only the alternative that the user meant.
+    return Discriminator(lambda value: "<a>" if isinstance(value, first) else "<b>")
+
+
+def _held(inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return inputs
+    return {name if isinstance(name, str) else repr(name): "hold" for name in _several(inputs)}
+
+
+class Description(_Checked):
+    """A system of ordinary differential equations and how it is measured."""
+
+    equations: Annotated[dict[str, Text], Field(min_length=1)]
+    parameters: dict[
+        str,
+        Annotated[
+            Annotated[ParameterSpec, Tag("<a>")] | Annotated[Real, Tag("<b>")],
+            _either((Mapping, ParameterSpec)),
+        ],
+    ] = {}
+    hidden: dict[str, TermSpec] = {}
+    inputs: Annotated[dict[str, Literal["hold", "linear"]], BeforeValidator(_held)] = {}
+    initial: dict[
+        str, Annotated[Annotated[str, Tag("<a>")] | Annotated[Real, Tag("<b>")], _either(str)]
+    ] = {}
+    start: (
+        Annotated[
+            Annotated[Literal["first"], Tag("<a>")] | Annotated[Real, Tag("<b>")], _either(str)
+        ]
+        | None
+    ) = None
+    observed: dict[str, Text] = {}
+    noise: dict[str, Literal["additive", "proportional", "combined"]] = {}
+    seed: Annotated[int, Field(ge=0)] = 0
+    recipe: Literal["default", "paper"] = "default"

@@ -1,0 +1,104 @@
+"""Forward-mode derivatives, written out so that they cost little to trace and compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class Dual:
+    """A value `[batch, 1]` with its derivatives `[batch, unknowns]`; None stands for zeros.
+
+    Either may be smaller, as long as it broadcasts.
+    """
+
+    value: tf.Tensor
+    tangent: tf.Tensor | None = None
+
+    def __add__(self, other: Dual) -> Dual:
+        return chain(self.value + other.value, (self, None), (other, None))
+
+    def __neg__(self) -> Dual:
+        return Dual(-self.value, None if self.tangent is None else -self.tangent)
+
+    def __sub__(self, other: Dual) -> Dual:
+        return self + -other
+
+    def __mul__(self, other: Dual) -> Dual:
+        product = self.value * other.value
+        return chain(product, (self, lambda: other.value), (other, lambda: self.value))
+
+    def __truediv__(self, other: Dual) -> Dual:
+        ratio = self.value / other.value
+        return chain(ratio, (self, lambda: 1 / other.value), (other, lambda: -ratio / other.value))
+
+    def constant(self, number: float) -> Dual:
+        """Return a number of this value's type."""
+        return Dual(tf.constant(number, self.value.dtype))
+
+    def through(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Dual:
+        """Apply an elementwise TensorFlow function."""
+        if self.tangent is None:
+            return Dual(function(self.value))
+        value, slope = with_slope(function, self.value)
+        return Dual(value, slope * self.tangent)
+
+
+def chain(value: tf.Tensor, *operands: tuple[Dual, Callable[[], tf.Tensor] | None]) -> Dual:
+    """Apply the chain rule, given each operand and its slope (lazily; None for 1)."""
+    parts = [
+        operand.tangent if slope is None else slope() * operand.tangent
+        for operand, slope in operands
+        if operand.tangent is not None
+    ]
+    return Dual(value, sum(parts[1:], parts[0]) if parts else None)
+
+
+def with_slope(
+    function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return an elementwise function's values and derivatives."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        y = function(x)
+    return y, tape.gradient(y, x)
+
+
+def power(base: Dual, exponent: Dual) -> Dual:
+    """Return `base ^ exponent`, with finite derivatives at a zero base.
+
+    A positive fractional power of a base at or below zero is zero: a concentration that has run
+    out may be a rounding error below zero, and a Hill term must survive that.
+    """
+    x, p = base.value, exponent.value
+    vanishes = (x <= 0) & (p > 0) & tf.not_equal(p, tf.round(p))
+    one = tf.ones_like(x)
+    safe = tf.where(vanishes, one, x)
+    value = tf.where(vanishes, 0 * one, safe**p)
+    return chain(
+        value,
+        (base, lambda: tf.where(vanishes | tf.equal(p, 0), 0 * one, p * safe ** (p - 1))),
+        (exponent, lambda: value * tf.math.log(tf.where(x > 0, x, one))),
+    )
+
+
+def whole_power(base: Dual, exponent: int) -> Dual:
+    """Return a positive whole power, by multiplication."""
+    if exponent == 1:
+        return base
+    half = whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def maximum(left: Dual, right: Dual) -> Dual:
+    def share() -> tf.Tensor:
+        return tf.cast(left.value >= right.value, left.value.dtype)
+
+    return chain(tf.maximum(left.value, right.value), (left, share), (right, lambda: 1 - share()))
+
+
+def minimum(left: Dual, right: Dual) -> Dual:
+    return -maximum(-left, -right)

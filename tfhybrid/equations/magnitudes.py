@@ -1,0 +1,126 @@
+"""Dimensional analysis: how large the quantities are that nobody measured.
+
+Things that are added, compared or set equal have similar sizes, and the argument of `exp` is near
+one. In logarithms these statements are linear, so least squares gives each hidden term and each
+unmeasured state a size in the user's units, whatever those are.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfhybrid.equations.system import System
+from tfhybrid.equations.tree import Call, Name, Node, Number, hidden_calls, walk
+
+# Weights of the statements. A measured size is all but exact, and a guess may be far out. The
+# last one only settles sizes that nothing else touches.
+_MEASURED, _GUESSED, _UNIT_SIZE = 100.0, 1.0, 1e-4
+# Each pass lets the larger side of a sum stand for it and discounts statements that failed, such
+# as the one that `N + 1e-9` makes.
+_PASSES = 3
+
+
+def magnitudes(system: System, seen: Mapping[str, float], rate: float) -> dict[str, float]:
+    """Return a typical size for every name in a system.
+
+    Args:
+        system: The equations.
+        seen: Sizes that the table shows, for `t`, inputs, states and observed columns.
+        rate: A typical relative rate of change, per unit of time.
+    """
+    statements = _Statements(system)
+    for _ in range(_PASSES):
+        statements.begin()
+        for name, size in {**system.known, **seen}.items():
+            statements.equate(statements.of(name), statements.number(size), _MEASURED)
+        for name, spec in system.fitted.items():
+            statements.equate(statements.of(name), statements.number(spec.guess), _GUESSED)
+        for state, tree in system.rates.items():
+            statements.equate(statements.of(state) + statements.number(rate), statements.form(tree))
+        for name, tree in {**system.observed, **system.initial}.items():
+            statements.equate(statements.of(name), statements.form(tree))
+        statements.solve()
+    return dict(zip(statements.names, np.exp(statements.solution[:-1]).tolist(), strict=True))
+
+
+def must_not_vanish(system: System, term: str) -> bool:
+    """Say whether a term is no use at zero: a divisor, under a root, or times another term."""
+    for node in (node for tree in system.trees for node in walk(tree) if isinstance(node, Call)):
+        inside = [{call.name for call in hidden_calls(argument)} for argument in node.arguments]
+        if node.name in ("/", "log", "sqrt") and term in inside[-1]:
+            return True
+        if (node.name == "^" or (node.name == "*" and all(inside))) and term in set().union(*inside):
+            return True
+    return False
+
+
+class _Statements:
+    """Linear forms in the log sizes, with a constant last. A form with NaN stands for zero."""
+
+    def __init__(self, system: System) -> None:
+        description = system.description
+        self.names = ["t", *system.outputs, *system.inputs, *description.parameters, *system.arity]
+        self._basis = np.eye(len(self.names) + 1)
+        self._values = {**system.known, **{k: spec.guess for k, spec in system.fitted.items()}}
+        self.solution = self._basis[-1]
+        self._rows: list[np.ndarray] = []
+        self._solved = False
+
+    def begin(self) -> None:
+        self._rows = list(_UNIT_SIZE * self._basis[:-1])
+
+    def of(self, name: str) -> np.ndarray:
+        return self._basis[self.names.index(name)]
+
+    def number(self, value: float) -> np.ndarray:
+        return self._basis[-1] * (np.log(abs(value)) if value else np.nan)
+
+    def equate(self, left: np.ndarray, right: np.ndarray, weight: float = 1.0) -> None:
+        gap = left - right
+        miss = abs(gap @ self.solution)
+        if np.isfinite(miss):
+            self._rows.append(gap * weight / (max(1.0, miss) if self._solved else 1.0))
+
+    def solve(self) -> None:
+        rows = np.array(self._rows)
+        self.solution = np.append(np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0], 1.0)
+        self._solved = True
+
+    def form(self, node: Node) -> np.ndarray:
+        if isinstance(node, Number):
+            return self.number(node.value)
+        if isinstance(node, Name):
+            return self.of(node.name)
+        forms = [self.form(argument) for argument in node.arguments]
+        first = forms[0]
+        if node.hidden:
+            return self.of(node.name)
+        match node.name:
+            case "*":
+                return first + forms[1]
+            case "/":
+                return first - forms[1]
+            case "^":
+                return first * self._exponent(node.arguments[1])
+            case "sqrt":
+                return first / 2
+            case "negate" | "abs":
+                return first
+            case "+" | "-" | "min" | "max":
+                forms = [form for form in forms if np.isfinite(form[-1])] or [first]
+                for other in forms[1:]:
+                    self.equate(forms[0], other)
+                if self._solved:
+                    return max(forms, key=lambda form: float(form @ self.solution))
+                return np.mean(forms, axis=0)
+        self.equate(first, self.number(1.0))
+        return self.number(1.0)
+
+    def _exponent(self, node: Node) -> float:
+        if isinstance(node, Number):
+            return node.value
+        if isinstance(node, Name):
+            return self._values.get(node.name, 1.0)
+        if node.name == "/" and (divisor := self._exponent(node.arguments[1])):
+            return self._exponent(node.arguments[0]) / divisor
+        return -self._exponent(node.arguments[0]) if node.name == "negate" else 1.0

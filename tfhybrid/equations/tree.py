@@ -1,0 +1,61 @@
+"""The syntax tree of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+# Built-in function to its number of arguments; None is two or more.
+FUNCTIONS: dict[str, int | None] = {
+    **dict.fromkeys(["exp", "log", "sqrt", "sin", "cos", "tanh", "abs"], 1),
+    "min": None,
+    "max": None,
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    position: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator (`+ - * / ^`, `negate`), a built-in function or a hidden term."""
+
+    name: str
+    arguments: tuple[Node, ...]
+    position: int = field(default=0, compare=False)
+    operator: bool = False
+
+    @property
+    def hidden(self) -> bool:
+        return not self.operator and self.name not in FUNCTIONS
+
+
+Node = Number | Name | Call
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Yield a node and all below it."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        yield current
+        if isinstance(current, Call):
+            pending.extend(reversed(current.arguments))
+
+
+def names(node: Node) -> set[str]:
+    """Return the variables that an expression reads."""
+    return {part.name for part in walk(node) if isinstance(part, Name)}
+
+
+def hidden_calls(node: Node) -> list[Call]:
+    """Return the calls of hidden terms in an expression."""
+    return [part for part in walk(node) if isinstance(part, Call) and part.hidden]

@@ -1,0 +1,95 @@
+"""Integration over one smooth interval, with each row of the batch choosing its own steps.
+
+Shapes are as in `stages`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.layers.butcher import TABLES
+from tfhybrid.layers.stages import Rate, explicit_step, implicit_step
+
+# The error is relative to a state's value, down to this fraction of its typical size.
+_RELATIVE_DOWN_TO = 1e-6
+# Derivatives only steer the fit and size the bands, so they may be this rough. They do need
+# watching: at an equilibrium the values alone would allow steps of any size.
+_DERIVATIVE_TOLERANCE = 1e-3
+# The usual controller: aim a little under the tolerance, and change the step by a bounded factor.
+_SAFETY, _SHRINK, _GROW = 0.9, 0.1, 8.0
+# A step this small beside the time that has passed no longer moves it: the solution is singular.
+_SMALLEST_STEP = 1e-15
+
+
+@dataclass(frozen=True)
+class Integrator:
+    """Dormand–Prince 5(4), or Radau IIA of order 5 when a `jacobian` is given.
+
+    Attributes:
+        tolerance: The relative error allowed in one step.
+        sizes: The states' typical sizes `[states, 1]`.
+        budget: The number of attempted steps after which unfinished rows become NaN.
+    """
+
+    rate: Rate
+    jacobian: Rate | None
+    tolerance: tf.Tensor
+    sizes: tf.Tensor
+    budget: tf.Tensor
+
+    def advance(
+        self, state: tf.Tensor, duration: tf.Tensor, h: tf.Tensor, longest: tf.Tensor, used: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Integrate from time 0 to exactly `duration`, trying `h` first and at most `longest`.
+
+        Returns the state, the step size to go on with, and `used` plus the steps attempted.
+        """
+        nan = tf.constant(np.nan, state.dtype)
+
+        def attempt(
+            t: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
+        ) -> tuple[tf.Tensor, ...]:
+            left = duration - t
+            step = tf.minimum(tf.minimum(h, longest), left)
+            moved, error = self._step(t, state, step)
+            miss = tf.abs(error) / self._allowed(tf.maximum(tf.abs(state), tf.abs(moved)))
+            miss = tf.where(miss >= 0, miss, tf.constant(np.inf, state.dtype))
+            miss = tf.reduce_max(miss, axis=[1, 2], keepdims=True)
+            active = left > 0
+            good = active & (miss <= 1)
+            proposed = step * tf.clip_by_value(_SAFETY * miss**-0.2, _SHRINK, _GROW)
+            # A step that was cut short to meet an event says nothing against the longer one.
+            h = tf.where(~active | (good & (step < h)), tf.maximum(h, proposed), proposed)
+            lost = ~good & active & (~(h > _SMALLEST_STEP * (t + _SMALLEST_STEP * duration)))
+            lost |= active & (used >= self.budget)
+            t = tf.where(lost | (good & (step >= left)), duration, tf.where(good, t + step, t))
+            return t, tf.where(lost, nan, tf.where(good, moved, state)), h, used + 1
+
+        start = tf.zeros_like(duration), state, h, used
+        return tuple(tf.while_loop(lambda t, *_: tf.reduce_any(t < duration), attempt, start)[1:])
+
+    def _allowed(self, size: tf.Tensor) -> tf.Tensor:
+        values = np.arange(size.shape[-1]) == 0
+        floor = self.sizes * np.where(values, _RELATIVE_DOWN_TO, 1.0)
+        return (size + floor) * (self.tolerance * values + _DERIVATIVE_TOLERANCE * ~values)
+
+    def _step(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        jacobian = self.jacobian
+        if jacobian is None:
+            return explicit_step(TABLES["dopri5"], self.rate, t, state, h)
+
+        # One whole step against two halves, as a loop so that the step is compiled once.
+        offsets = tf.constant([0.0, 0.0, 0.5], state.dtype)
+        lengths = tf.constant([1.0, 0.5, 0.5], state.dtype)
+
+        def part(i: tf.Tensor, whole: tf.Tensor, latest: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            begin = tf.where(i < 2, state, latest)
+            accuracy = self._allowed(tf.abs(begin[..., :1]))
+            when, length = t + h * tf.gather(offsets, i), h * tf.gather(lengths, i)
+            end = implicit_step(TABLES["radau5"], self.rate, jacobian, when, begin, length, accuracy)
+            return i + 1, tf.where(i < 1, end, whole), end
+
+        _, whole, halves = tf.while_loop(lambda i, *_: i < 3, part, (tf.constant(0), state, state))
+        # Stiff problems can lower the method's order to 3, where the halves' error is this share.
+        return halves, (halves - whole) / 7

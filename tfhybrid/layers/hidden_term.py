@@ -1,0 +1,80 @@
+"""An unknown function, with constraints that hold by construction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.equations.description import TermSpec
+from tfhybrid.equations.dual import Dual
+from tfhybrid.layers.base import Float64Layer, register
+from tfhybrid.layers.term_network import TermNetwork
+
+
+@register
+class HiddenTerm(Float64Layer):
+    """A learned function: an offset, a linear part and a small network.
+
+    Whatever its weights, the output obeys the constraints. Arguments and output are taken to be
+    near 1 in size until `adapt` says otherwise.
+
+    Args:
+        min, max: Bounds on the output.
+        monotone: `"increasing"` or `"decreasing"` in the first argument.
+        zero_at: A value of the first argument, or several, where the output is 0.
+        units: Widths of the network's layers. The default is one layer.
+        activation: The name of the network's activation.
+        seed: Places the network's units.
+
+    Shapes: `[..., arguments]` to `[..., 1]`.
+
+    Example:
+        >>> effect = HiddenTerm(min=0, zero_at=0, monotone="increasing")
+        >>> float(effect(np.zeros((1, 1)))[0, 0])
+        0.0
+    """
+
+    def __init__(
+        self,
+        min: float | None = None,
+        max: float | None = None,
+        monotone: str | None = None,
+        zero_at: float | Sequence[float] | None = None,
+        units: int | Sequence[int] | None = None,
+        activation: str | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.spec = TermSpec.checked(
+            min=min, max=max, monotone=monotone, zero_at=zero_at, units=units, activation=activation
+        )
+        self.seed = seed
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.network = TermNetwork(self.spec, input_shape[-1])
+        self.kernel = self.add_weight(
+            name="kernel", shape=(self.network.size,), initializer="zeros"
+        )
+        samples = [np.array([-1.0, 1.0])] * input_shape[-1]
+        self.frame = self.add_constant("frame", self.network.frame(samples, 1.0, self.seed))
+
+    def adapt(self, arguments: Any, scale: float = 1.0) -> None:
+        """Scale the layer to example arguments `[rows, arguments]` and an output near `scale`."""
+        arguments = np.asarray(arguments, dtype=float)
+        if not self.built:
+            self.build(arguments.shape)
+        self.frame.assign(self.network.frame(list(arguments.T), scale, self.seed))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        columns = tf.split(tf.reshape(inputs, [-1, self.network.arity]), self.network.arity, axis=1)
+        term = self.network.bind(self.kernel.value, self.frame.value)
+        values = term([Dual(column) for column in columns]).value
+        return tf.reshape(values, tf.concat([tf.shape(inputs)[:-1], [1]], axis=0))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[:-1], 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.spec.config(), "seed": self.seed}

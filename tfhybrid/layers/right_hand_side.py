@@ -1,0 +1,91 @@
+"""Equation text as a layer."""
+
+import re
+from typing import Any
+
+import tensorflow as tf
+
+from tfhybrid.equations.description import Description
+from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.evaluation import Scope
+from tfhybrid.equations.system import System
+from tfhybrid.layers.base import Float64Layer, register
+from tfhybrid.layers.hidden_term import HiddenTerm
+from tfhybrid.layers.parameter import Parameter
+
+
+def unknown_layers(system: System, dtype: Any) -> tuple[list[HiddenTerm], list[Parameter]]:
+    """Return a built layer for each hidden term and each fitted parameter of a system."""
+
+    def name(kind: str, index: int, given: str) -> str:
+        # TensorFlow's name scopes take only ASCII.
+        return f"{kind}_{given if re.fullmatch(r'[A-Za-z0-9_]+', given) else index}"
+
+    terms, seed = [], system.description.seed
+    for i, (given, spec) in enumerate(system.description.hidden.items()):
+        terms.append(
+            HiddenTerm(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given))
+        )
+        terms[-1].build((None, system.arity[given]))
+    parameters = []
+    for i, (given, fitted) in enumerate(system.fitted.items()):
+        title = name("parameter", i, given)
+        parameters.append(Parameter(fitted.guess, fitted.min, fitted.max, dtype=dtype, name=title))
+        parameters[-1].build(None)
+    return terms, parameters
+
+
+@register
+class RightHandSide(Float64Layer):
+    """`dy/dt` from equations, with a `HiddenTerm` or a `Parameter` for each unknown.
+
+    The arguments are those of a model description.
+
+    Shapes: `[t, y]`, or `[t, y, inputs]`, to `[batch, states]`, with `t` `[batch, 1]`, `y`
+    `[batch, states]` and `inputs` `[batch, inputs]`.
+
+    Example:
+        >>> rhs = RightHandSide({"N": "r*N"}, parameters={"r": {"guess": 2}})
+        >>> float(rhs([tf.zeros((1, 1), "float64"), tf.ones((1, 1), "float64")])[0, 0])
+        2.0
+    """
+
+    def __init__(
+        self,
+        equations: dict[str, str],
+        parameters: dict[str, Any] | None = None,
+        hidden: dict[str, Any] | None = None,
+        inputs: list[str] | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.system = System(
+            Description.checked(
+                equations=equations, parameters=parameters, hidden=hidden, inputs=inputs, seed=seed
+            )
+        )
+        self.terms, self.parameters = unknown_layers(self.system, self.dtype_policy)
+
+    def build(self, input_shape: Any) -> None:
+        """Nothing depends on the input."""
+
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        system, names = self.system, ("t", *self.system.states, *self.system.inputs)
+        columns = tf.unstack(tf.concat(inputs, axis=1)[..., None], len(names), axis=1)
+        values = dict(zip(names, columns, strict=True))
+        values |= {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
+        values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
+        terms = {
+            name: layer.network.bind(layer.kernel.value, layer.frame.value)
+            for name, layer in zip(system.description.hidden, self.terms, strict=True)
+        }
+        scope = Scope({k: Dual(v) for k, v in values.items()}, terms, self.compute_dtype)
+        zero = tf.zeros_like(columns[0])
+        return tf.concat([zero + scope(tree).value for tree in system.rates.values()], axis=1)
+
+    def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
+        return input_shape[1]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.system.description.config()}

@@ -1,0 +1,99 @@
+"""Keras optimisers and L-BFGS, with the variances updated between rounds of steps."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.training.levenberg_marquardt import stalled
+from tfhybrid.training.objective import Weighing
+from tfhybrid.training.problem import Problem
+from tfhybrid.training.stop import Iterations, Stop
+
+# A method takes steps under one weighing, and yields the best point after each.
+Method = Callable[[Weighing], Iterator[tf.Tensor]]
+
+_STEPS_PER_ROUND = 200
+_SETTLED = 0.05
+_CORRECTION_PAIRS = 50
+
+
+def minimise(problem: Problem, make_method: Callable[[Problem], Method]) -> Iterations:
+    """Alternate rounds of steps with evidence updates, until neither gains anything."""
+    evidences: list[float] = []
+    version = None
+    while True:
+        weighing, evidence, remaining = problem.reweigh()
+        evidences.append(evidence)
+        if remaining < _SETTLED or stalled(evidences):
+            return Stop.CONVERGED
+        if version != problem.version:
+            method, version = make_method(problem), problem.version
+        for _, problem.point in zip(range(_STEPS_PER_ROUND), method(weighing), strict=False):
+            yield {"log_evidence": float(evidence)}
+
+
+def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
+    """Step with a Keras optimiser."""
+    # The unknowns are one vector whose size depends on the table, so a copy does the stepping.
+    stepper = type(optimizer).from_config(optimizer.get_config())
+    position = keras.Variable(problem.point, dtype="float64")
+    stepper.build([position])
+    scheduled = not isinstance(optimizer.learning_rate, keras.Variable)
+
+    @tf.function(autograph=False)
+    def step(weighing: Weighing) -> tuple[tf.Tensor, tf.Tensor]:
+        point = tf.identity(position.value)
+        cost, gradient = problem.gradient(point, weighing)
+        if not scheduled:
+            stepper.learning_rate = optimizer.learning_rate.value
+        stepper.apply([tf.where(tf.math.is_finite(gradient), gradient, 0 * point)], [position])
+        optimizer.iterations.assign_add(1)
+        return cost, point
+
+    cost_at = tf.function(lambda point, weighing: problem.gradient(point, weighing)[0], autograph=False)
+
+    def steps(weighing: Weighing) -> Iterator[tf.Tensor]:
+        best = problem.point
+        lowest = float(cost_at(best, weighing))
+        while True:
+            cost, point = step(weighing)
+            if float(cost) < lowest:
+                best, lowest = point, float(cost)
+            elif not np.isfinite(cost):
+                position.assign(best)
+            yield best
+
+    return steps
+
+
+def lbfgs(problem: Problem) -> Method:
+    """Step with TensorFlow Probability's L-BFGS."""
+    import tensorflow_probability as tfp  # takes a second to import, and few fits need it
+
+    @tf.function(autograph=False)
+    def step(weighing: Weighing, state: Any, iterations: tf.Tensor) -> Any:
+        def objective(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            cost, gradient = problem.gradient(point, weighing)
+            # The line search backs away from infinity, but gives up on NaN.
+            return tf.where(tf.math.is_finite(cost), cost, tf.constant(np.inf, tf.float64)), gradient
+
+        begin = "initial_position" if tf.is_tensor(state) else "previous_optimizer_results"
+        return tfp.optimizer.lbfgs_minimize(
+            objective,
+            **{"initial_position": None, begin: state},
+            max_iterations=iterations,
+            num_correction_pairs=_CORRECTION_PAIRS,
+            tolerance=0.0,
+        )
+
+    def steps(weighing: Weighing) -> Iterator[tf.Tensor]:
+        state = step(weighing, problem.point, tf.constant(1))
+        yield state.position
+        while not (state.converged or state.failed):
+            state = step(weighing, state, state.num_iterations + 1)
+            yield state.position
+
+    return steps

@@ -1,0 +1,194 @@
+"""The Keras model that `fit` trains by Levenberg–Marquardt with evidence."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.errors import InputError
+from tfhybrid.layers.base import register
+from tfhybrid.training import gradient_methods, levenberg_marquardt, optimizers
+from tfhybrid.training.network_problem import NetworkProblem, assign
+from tfhybrid.training.problem import Problem
+from tfhybrid.training.progress import Progress
+from tfhybrid.training.stop import Iterations, Stop
+from tfhybrid.training.trainer import course, drive
+
+# The default limits, which a fit that is getting anywhere does not reach.
+_NEWTON_ITERATIONS, _GRADIENT_ITERATIONS = 1_000, 20_000
+
+
+@register
+class LeastSquaresModel(keras.Model):
+    """A model with no loss weights, scaling or learning rate to tune.
+
+    Give it `inputs` and `outputs`, as for a Functional model, or subclass it and write `call`.
+    Data stay in float64 throughout. After `fit`, `stop_reason` says why it ended.
+
+    Example:
+        >>> from tfhybrid.layers import Parameter
+        >>> x = keras.Input((1,), dtype="float64")
+        >>> slope = Parameter(1, min=0)
+        >>> model = LeastSquaresModel(x, x * slope(x))
+        >>> _ = model.fit([1.0, 2.0, 3.0], [2.0, 4.0, 6.0], verbose=0)
+        >>> round(float(slope.value), 4)
+        2.0
+    """
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        network = kwargs.pop("network", None)
+        super().__init__(**{"dtype": "float64", **kwargs})
+        # Held, not inherited: Keras makes a model Functional by changing its class's bases, which
+        # would change every other subclass too.
+        self.network = network if inputs is None else keras.Model(inputs, outputs)
+        self.stop_reason: Stop | None = None
+        if self.network is not None:
+            self.built = True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if self.network is None:
+            raise NotImplementedError("Pass `inputs` and `outputs`, or write `call` in a subclass.")
+        return self.network(inputs)
+
+    def compile(self, optimizer: Any = "lm", loss: str | None = None, **others: Any) -> None:
+        """Choose the optimiser: `"lm"`, `"lbfgs"`, or any of Keras's, by name or as an object."""
+        if loss not in (None, "mse", "mean_squared_error"):
+            others["loss"] = loss
+        _refuse("compile", others)
+        if isinstance(optimizer, str) and optimizer.lower() in optimizers.BY_NAME:
+            optimizer = optimizers.BY_NAME[optimizer.lower()]()
+        super().compile(optimizer=optimizer)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(keras.saving.deserialize_keras_object(config["optimizer"]))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        max_iterations: int | None = None,
+        epochs: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        verbose: int | str = "auto",
+        **others: Any,
+    ) -> keras.callbacks.History:
+        """Train on all the data until convergence, and keep the best weights.
+
+        Args:
+            x, y: Inputs and targets, where NaN is not measured. A zoo model takes a table alone.
+            max_iterations: A limit on the optimiser's steps, those of the warm-up included.
+            epochs: A limit on epochs. An epoch is one step; the first also holds the warm-up.
+            callbacks: Keras callbacks. Their `loss` is the mean squared error.
+            verbose: 0 hides progress.
+        """
+        _refuse("fit", others)
+        for name, limit in (("max_iterations", max_iterations), ("epochs", epochs)):
+            if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
+                raise InputError(f"`{name}` must be a whole number above 0, got {limit!r}.")
+        progress = Progress(verbose)
+        problem = self._pose(x, y, progress)
+        iterations, default = self._iterate(problem)
+        max_iterations = max_iterations or (sys.maxsize if epochs else default)
+        epochs = epochs or max_iterations
+        listeners = keras.callbacks.CallbackList(
+            list(callbacks or ()), add_history=True, model=self, epochs=epochs, steps=1, verbose=0
+        )
+
+        def publish(stop: Stop = Stop.INTERRUPTED) -> None:
+            self.stop_reason = stop
+            self._adopt(problem)
+
+        self.stop_training = False
+        listeners.on_train_begin()
+        try:
+            stop, count = drive(
+                iterations,
+                problem,
+                self,
+                listeners,
+                publish if callbacks else lambda: None,
+                progress,
+                range(epochs),
+                max_iterations,
+            )
+        except KeyboardInterrupt:
+            publish()
+            raise
+        publish(stop)
+        listeners.on_train_end({name: values[-1] for name, values in self.history.history.items()})
+        progress.finish(stop, count, self.history.history["loss"][-1])
+        self._conclude(progress)
+        return self.history
+
+    def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
+        return np.asarray(self(_matrix(x, "x")))
+
+    def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
+        """Return the mean squared error."""
+        return float(np.nanmean((self.predict(x) - self._targets(x, y)) ** 2))
+
+    def get_config(self) -> dict[str, Any]:
+        if self.network is None:
+            return super().get_config()
+        return {"name": self.name, "network": keras.saving.serialize_keras_object(self.network)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "LeastSquaresModel":
+        if "network" not in config:
+            return cls(**config)
+        return cls(name=config["name"], network=keras.saving.deserialize_keras_object(config["network"]))
+
+    def _pose(self, x: Any, y: Any, progress: Progress) -> Problem:
+        """Return the problem of fitting these data, from the present weights."""
+        return NetworkProblem(self, _matrix(x, "x"), self._targets(x, y))
+
+    def _adopt(self, problem: Any) -> None:
+        """Take over a problem's present solution."""
+        assign(self.trainable_variables, np.asarray(problem.point))
+
+    def _conclude(self, progress: Progress) -> None:
+        """Say what else the user should know after a fit."""
+
+    def _iterate(self, problem: Any) -> tuple[Iterations, int]:
+        """Return the iterations of the chosen optimiser, and the default limit on them."""
+        optimizer = self.optimizer if self.compiled else None
+        if optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt):
+            newton = functools.partial(levenberg_marquardt.minimise, problem)
+            return course(problem, newton, warm_up=True), _NEWTON_ITERATIONS
+        method: Any = functools.partial(gradient_methods.descent, optimizer=optimizer)
+        if isinstance(optimizer, optimizers.LBFGS):
+            method = gradient_methods.lbfgs
+        steps = functools.partial(gradient_methods.minimise, problem, method)
+        return course(problem, steps, warm_up=False), _GRADIENT_ITERATIONS
+
+    def _targets(self, x: Any, y: Any) -> np.ndarray:
+        if y is None:
+            raise InputError("Targets `y` are needed beside `x`.")
+        x, y = _matrix(x, "x"), _matrix(y, "y")
+        expected = (len(x), *self(x[:1]).shape[1:])
+        if y.shape != expected or y.ndim != 2:
+            raise InputError(f"`y` must be [rows, outputs] like the output {expected}, got {y.shape}.")
+        if not np.isfinite(x).all() or np.isinf(y).any() or np.isnan(y).all():
+            raise InputError("`x` must be finite, and `y` finite or NaN, with at least one number.")
+        return y
+
+
+def _matrix(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` must be an array of numbers: {error}") from None
+    return array.reshape(-1, 1) if array.ndim < 2 else array
+
+
+def _refuse(method: str, arguments: dict[str, Any]) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise InputError(
+            f"`{method}` does not take {', '.join(given)}: it minimises the squared error of all "
+            "the data at once."
+        )

@@ -1,0 +1,64 @@
+"""Any small Keras model as a least-squares problem."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.errors import InputError
+from tfhybrid.training.problem import Prior, Problem, Unknowns
+from tfhybrid.training.readings import Readings
+
+_WEIGHT_PRIOR = Prior(10.0, 1e-3, 1e6)
+
+
+def flatten(variables: list[keras.Variable]) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *(np.ravel(v.numpy()) for v in variables)])
+
+
+def assign(variables: list[keras.Variable], values: np.ndarray) -> None:
+    """Fill variables from the front of a vector."""
+    ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables], dtype=int)
+    for variable, part in zip(variables, np.split(values, ends), strict=False):
+        variable.assign(part.reshape(variable.shape).astype(variable.dtype))
+
+
+class NetworkProblem(Problem):
+    """Fits `model(x)` to `y`, with a noise level per output and a prior per weight tensor."""
+
+    def __init__(self, model: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
+        self._model, self._x = model, tf.constant(x, tf.float64)
+        channel, row = np.nonzero(~np.isnan(y.T))
+        readings = Readings(y[row, channel], channel, 0 * row, ("additive",) * y.shape[1])
+        self._picks = readings.chunked(row * y.shape[1] + channel)
+        self._sizes = [int(np.prod(v.shape)) for v in model.trainable_variables]
+        if not self._sizes:
+            raise InputError("The model has no trainable weights.")
+        unknowns = Unknowns(
+            [_WEIGHT_PRIOR] * len(self._sizes),
+            np.repeat(np.arange(len(self._sizes)), self._sizes),
+            np.zeros((1, 0), int),
+            np.ones(sum(self._sizes)),
+        )
+        self._compiled = tf.function(self._rows, jit_compile=True, autograph=False)
+        point = flatten(model.trainable_variables)
+        super().__init__(readings, unknowns, point, aside=np.zeros(len(row), bool))
+
+    def linearize(self, point: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._compiled(point, self._x), self._picks)
+
+    def _rows(self, point: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        model = self._model
+        fixed = [v.value for v in model.non_trainable_variables]
+
+        def one(sample: tf.Tensor) -> tf.Tensor:
+            with tf.GradientTape(persistent=True) as tape:
+                tape.watch(point)
+                parts = zip(tf.split(point, self._sizes), model.trainable_variables, strict=True)
+                weights = [tf.cast(tf.reshape(part, v.shape), v.dtype) for part, v in parts]
+                output, _ = model.stateless_call(weights, fixed, sample[None])
+                outputs = tf.unstack(tf.cast(tf.reshape(output, [-1]), tf.float64))
+            zero = tf.UnconnectedGradients.ZERO
+            slopes = [tape.gradient(o, point, unconnected_gradients=zero) for o in outputs]
+            return tf.concat([tf.stack(outputs)[:, None], tf.stack(slopes)], axis=1)
+
+        return tf.reshape(tf.vectorized_map(one, x), [-1, 1 + sum(self._sizes)])

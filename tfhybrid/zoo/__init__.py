@@ -1,0 +1,1 @@
+from tfhybrid.zoo.ude import UDE

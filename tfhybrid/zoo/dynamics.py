@@ -1,0 +1,137 @@
+"""A system's expressions as functions of its unknowns, with their derivatives.
+
+The shared unknowns are the hidden terms' kernels, then the fitted parameters' free weights. An
+experiment's local ones are the initial values that are fitted, then its departures from the
+population in the `per_experiment` parameters. Everything else that a number can change (scalings,
+guesses, known values) comes in as `constants`, so that one compiled program serves every model
+with the same equations.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.evaluation import Scope
+from tfhybrid.equations.system import System
+from tfhybrid.equations.tree import Node
+from tfhybrid.layers.parameter import bounded, count_bounds
+from tfhybrid.layers.term_network import TermNetwork
+
+
+class Dynamics:
+    """The layout of a system's unknowns. Two are equal if they compile to the same programs."""
+
+    def __init__(self, system: System) -> None:
+        self.system = system
+        hidden = system.description.hidden
+        self.networks = {k: TermNetwork(spec, system.arity[k]) for k, spec in hidden.items()}
+        self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
+        self.frame_sizes = [n.frame_size for n in self.networks.values()] + [3] * len(system.fitted)
+        self.begins = dict(zip([*hidden, *system.fitted], np.cumsum([0, *self.kernel_sizes]).tolist(), strict=False))
+        self.shared = sum(self.kernel_sizes)
+        self.local = len(system.free) + len(system.varying)
+        self.constants = sum(self.frame_sizes) + len(system.known) + len(system.states)
+        structure = system.description.model_dump(exclude={"seed", "start", "noise", "recipe"})
+        structure["parameters"] = [
+            list(system.known),
+            {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
+        ]
+        self._key = json.dumps(structure)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dynamics) and self._key == other._key
+
+
+class Bound:
+    """The expressions at given shared unknowns.
+
+    Args:
+        constants: The layers' frames, then the known parameters, then the states' sizes.
+        width: The number of derivatives to carry: in the shared and the local unknowns, then in
+            any further ones of the caller's; or 0 for none.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int
+    ) -> None:
+        self.dynamics, self.system, self.width = dynamics, dynamics.system, width
+        system = self.system
+        names = list(dynamics.begins)
+        sizes = [*dynamics.frame_sizes, len(system.known), len(system.states)]
+        *frames, known, self.sizes = tf.split(constants, sizes)
+        kernels = tf.split(shared, dynamics.kernel_sizes) if names else []
+        self._weights = dict(zip(names, zip(kernels, frames, strict=True), strict=True))
+        self._known = dict(zip(system.known, map(Dual, tf.unstack(known)), strict=True))
+        self.terms = {}
+        for name, network in dynamics.networks.items():
+            begin = dynamics.begins[name]
+            place = (begin, width - begin - network.size) if width else None
+            self.terms[name] = network.bind(*self._weights[name], place)
+
+    def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
+        """Return a value whose derivative is 1 in the given unknowns."""
+        if not self.width:
+            return Dual(value)
+        return Dual(value, tf.constant(np.isin(np.arange(self.width), columns) * 1.0))
+
+    def parameters(self, departures: Sequence[tf.Tensor]) -> dict[str, Dual]:
+        """Return all parameters, given a column `[batch, 1]` for each `per_experiment` one."""
+        system, values = self.system, dict(self._known)
+        for name, spec in system.fitted.items():
+            (weight, frame), columns = self._weights[name], [self.dynamics.begins[name]]
+            if spec.per_experiment:
+                index = system.varying.index(name)
+                weight = weight + departures[index]
+                columns.append(self.dynamics.shared + len(system.free) + index)
+            values[name] = self.unknown(weight, *columns).through(
+                lambda w, frame=frame, spec=spec: bounded(w, frame, count_bounds(spec))  # type: ignore[misc]
+            )
+        return values
+
+    def scope(self, variables: Mapping[str, Dual]) -> Scope:
+        return Scope(variables, self.terms)
+
+    def initial(
+        self,
+        variables: Mapping[str, Dual],
+        values: Sequence[tf.Tensor],
+        sizes: Sequence[tf.Tensor],
+    ) -> list[Dual]:
+        """Return every state at the start. A fitted one is given with its derivative's size."""
+        scope = self.scope(variables)
+        for index, state in enumerate(self.system.free):
+            seed = self.unknown(values[index], self.dynamics.shared + index)
+            scope.variables[state] = Dual(seed.value, sizes[index] * seed.tangent if self.width else None)
+        for state, tree in self.system.initial.items():
+            scope.variables[state] = scope(tree)
+        return [scope.variables[state] for state in self.system.states]
+
+    def evaluate(
+        self, trees: Mapping[str, Node], variables: Mapping[str, Dual], state: tf.Tensor
+    ) -> tf.Tensor:
+        """Evaluate expressions at a packed state, and pack them."""
+        states = dict(zip(self.system.states, unpack(state), strict=True))
+        scope = self.scope({**variables, **states})
+        return pack([scope(tree) for tree in trees.values()], state)
+
+
+def unpack(packed: tf.Tensor) -> list[Dual]:
+    """Take `[batch, count, 1 + width]`, values first, apart."""
+    rows = tf.unstack(packed, axis=1)
+    if packed.shape[2] == 1:
+        return [Dual(row) for row in rows]
+    return [Dual(*tf.split(row, [1, packed.shape[2] - 1], axis=1)) for row in rows]
+
+
+def pack(duals: Sequence[Dual], like: tf.Tensor) -> tf.Tensor:
+    """Return `[batch, count, 1 + width]`, with the batch and the width of the packed `like`."""
+    zero = unpack(tf.zeros_like(like[:, :1]))[0]
+    full = [zero + dual for dual in duals]
+    rows = [d.value if d.tangent is None else tf.concat([d.value, d.tangent], axis=1) for d in full]
+    return tf.stack(rows, axis=1)

@@ -1,0 +1,181 @@
+"""The compiled integration of experiments through their events.
+
+Experiments run side by side in lanes, and a lane may hold several, one after another. A `plan`
+`[nodes, lanes, fields]` says what happens on the way to each node and at it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.system import System
+from tfhybrid.layers.adaptive import Integrator
+from tfhybrid.training.objective import spec
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
+
+
+class Fields(NamedTuple):
+    """One node of a plan. Each field is `[..., columns]`."""
+
+    since: Any  # the time of the node before
+    duration: Any  # from there to here; 0 at an experiment's first node
+    first: Any  # 1 at an experiment's first node
+    longest: Any  # the longest step allowed
+    inputs_since: Any  # [inputs], at the node before
+    slopes: Any  # [inputs], on the way
+    inputs: Any  # [inputs], here
+    rates: Any  # [states], infused on the way
+    keep: Any  # [states]; once it is recorded, the state becomes keep * state + add
+    add: Any  # [states]
+    guess: Any  # [fitted initial values]; the value is guess + size * local unknown
+    size: Any  # [fitted initial values]
+
+
+def _widths(system: System) -> list[int]:
+    return [1] * 4 + [len(system.inputs)] * 3 + [len(system.states)] * 3 + [len(system.free)] * 2
+
+
+def columns(matrix: tf.Tensor) -> list[tf.Tensor]:
+    """Take `[batch, count]` apart into columns `[batch, 1]`."""
+    return tf.split(matrix, matrix.shape[1], axis=1) if matrix.shape[1] else []
+
+
+@functools.lru_cache(maxsize=64)
+def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[..., Any]:
+    """Return a function of `(point, constants, settings, plan, experiment, picks)`.
+
+    `settings` is the number of nodes in use, the tolerance and the budget of steps. `experiment`
+    `[nodes, lanes]` says whose local unknowns apply, and `picks` `[a, b]` are indices into the
+    flattened `[nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
+    with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
+    """
+    system = dynamics.system
+    width = dynamics.shared + dynamics.local if derivatives else 0
+    fields = sum(_widths(system))
+
+    @tf.function(jit_compile=True, autograph=False)
+    def compiled(
+        shared: tf.Tensor, constants: tf.Tensor, settings: tf.Tensor, plan: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        return _Rollout(dynamics, shared, constants, width, stiff).run(plan, settings)
+
+    signature = [
+        spec(1),
+        tf.TensorSpec([dynamics.constants], tf.float64),
+        tf.TensorSpec([3], tf.float64),
+        tf.TensorSpec([None, None, fields], tf.float64),
+        *[spec(2, tf.int32)] * 2,
+    ]
+
+    @tf.function(input_signature=signature, autograph=False)
+    def run(
+        point: tf.Tensor,
+        constants: tf.Tensor,
+        settings: tf.Tensor,
+        plan: tf.Tensor,
+        experiment: tf.Tensor,
+        picks: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        shared, local = tf.split(point, [dynamics.shared, -1])
+        if dynamics.local:
+            local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
+            plan = tf.concat([plan, local], axis=2)
+        outputs, used = compiled(shared, constants, settings, plan)
+        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), used
+
+    return run
+
+
+@functools.lru_cache(maxsize=64)
+def term_program(dynamics: Dynamics, name: str) -> Callable[..., tf.Tensor]:
+    """Return a function from `(shared, constants, points)` to a term's `[points, 1 + shared]`."""
+    sizes = [dynamics.shared], [dynamics.constants], [None, dynamics.networks[name].arity]
+
+    @tf.function(input_signature=[tf.TensorSpec(s, tf.float64) for s in sizes], autograph=False)
+    def term(shared: tf.Tensor, constants: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
+        bound = Bound(dynamics, shared, constants, dynamics.shared)
+        result = bound.terms[name]([Dual(column) for column in columns(points)])
+        return tf.concat([result.value, result.tangent], axis=1)
+
+    return term
+
+
+class _Rollout:
+    def __init__(
+        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int, stiff: bool
+    ) -> None:
+        self.system, self.width = dynamics.system, width
+        self.bound = Bound(dynamics, shared, constants, width)
+        self.values = Bound(dynamics, shared, constants, 0) if stiff else None
+
+    def run(self, plan: tf.Tensor, settings: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        count, self.tolerance, self.budget = tf.unstack(settings)
+        count, nodes, lanes = tf.cast(count, tf.int32), tf.shape(plan)[0], tf.shape(plan)[1]
+        shape = [len(self.system.states), 1 + self.width]
+
+        def visit(k: tf.Tensor, record: tf.TensorArray, *carried: tf.Tensor) -> tuple[Any, ...]:
+            outputs, *carried_on = self.visit(tf.gather(plan, k), *carried)
+            return k + 1, record.write(k, outputs), *carried_on
+
+        element = [None, len(self.system.outputs), 1 + self.width]
+        state = tf.ensure_shape(tf.zeros([lanes, *shape], tf.float64), [None, *shape])
+        record = tf.TensorArray(tf.float64, nodes, element_shape=element)
+        start = tf.constant(0), record, state, state[:, :1, :1], tf.zeros([], tf.float64)
+        _, record, _, _, used = tf.while_loop(lambda k, *_: k < count, visit, start)
+        return record.stack(), used / self.budget
+
+    def visit(
+        self, entry: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        """Integrate to a node, record its outputs, and apply its event."""
+        system, bound = self.system, self.bound
+        *fields, shifts, departures = tf.split(
+            entry, [*_widths(system), len(system.free), len(system.varying)], axis=1
+        )
+        node = Fields(*fields)
+        parameters = bound.parameters(columns(departures))
+
+        def variables(t: tf.Tensor, inputs: tf.Tensor) -> dict[str, Dual]:
+            driven = zip(("t", *system.inputs), (t, *columns(inputs)), strict=True)
+            return parameters | {name: Dual(column) for name, column in driven}
+
+        def on_the_way(elapsed: tf.Tensor) -> dict[str, Dual]:
+            return variables(node.since + elapsed, node.inputs_since + node.slopes * elapsed)
+
+        def rate(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+            infused = self.as_value(node.rates)
+            return bound.evaluate(system.rates, on_the_way(elapsed[..., 0]), state) + infused
+
+        def jacobian(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+            assert self.values is not None
+            fixed = {name: Dual(v.value) for name, v in on_the_way(elapsed[..., 0]).items()}
+            value = state[..., :1]
+            seeds = tf.zeros_like(value) + np.eye(len(system.states))
+            return self.values.evaluate(system.rates, fixed, tf.concat([value, seeds], 2))[..., 1:]
+
+        integrator = Integrator(
+            rate,
+            None if self.values is None else jacobian,
+            self.tolerance,
+            bound.sizes[:, None],
+            self.budget,
+        )
+        duration, longest, first = (f[..., None] for f in (node.duration, node.longest, node.first))
+        state, h, used = integrator.advance(state, duration, h, longest, used)
+
+        here = variables(node.since + node.duration, node.inputs)
+        fitted = columns(node.guess + node.size * shifts)
+        state = tf.where(first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state)
+        outputs = state
+        if system.observed:
+            outputs = tf.concat([state, bound.evaluate(system.observed, here, state)], axis=1)
+        state = node.keep[..., None] * state + self.as_value(node.add)
+        return outputs, state, tf.where(first > 0, longest, h), used
+
+    def as_value(self, values: tf.Tensor) -> tf.Tensor:
+        """Pack `[batch, states]` with derivatives of zero."""
+        return tf.pad(values[..., None], [[0, 0], [0, 0], [0, self.width]])

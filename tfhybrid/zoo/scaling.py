@@ -1,0 +1,139 @@
+"""Scaling a system's unknowns to the user's units, and their priors."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.data.timeline import Timeline
+from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.evaluation import Scope
+from tfhybrid.equations.magnitudes import magnitudes, must_not_vanish
+from tfhybrid.equations.system import System
+from tfhybrid.equations.tree import Name, Node, names
+from tfhybrid.layers.parameter import placement
+from tfhybrid.training.problem import Prior, Unknowns, _P
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.study import Study
+
+# People watch a system for a few of its time constants.
+_TIME_CONSTANTS = 4.0
+
+# In scaled units, by `term_network`'s groups.
+_TERM_PRIORS = (
+    Prior.fixed(10.0),
+    Prior(3.0, 1e-3, 100.0),
+    Prior(_P("B0", 1.0), _P("LO", 1e-4), 100.0),
+    Prior(_P("F0", 0.1), _P("LO", 1e-4), 100.0),
+    Prior(_P("I0", 0.1), _P("ILO", 0.1), _P("IHI", 0.1)),
+)
+# All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
+_PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
+_DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
+
+
+def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarray]) -> Unknowns:
+    """Return the priors: the parameters', the initial values', the departures', the terms'."""
+    system = dynamics.system
+    priors = [_PARAMETER_PRIOR, _INITIAL_PRIOR, *[_DEPARTURE_PRIOR] * len(system.varying)]
+    local = np.append(np.ones(len(system.free), int), 2 + np.arange(len(system.varying)))
+    shared = []
+    for network in dynamics.networks.values():
+        shared.append(network.groups + len(priors))
+        priors += _TERM_PRIORS
+    shared.append(np.zeros(len(system.fitted)))
+    movable = np.repeat([name not in frozen for name in dynamics.begins], dynamics.kernel_sizes)
+    return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)
+
+
+def sizes_in(system: System, timeline: Timeline, readings: np.ndarray) -> dict[str, float]:
+    """Return a typical size for every name, from what a table shows."""
+    infused = timeline.rates * np.diff(timeline.time, append=timeline.time[-1])[:, None]
+    shown = [
+        (("t",), timeline.time[:, None]),
+        (system.inputs, timeline.inputs),
+        (system.states, timeline.bolus + infused),
+        (system.outputs, readings),
+    ]
+    seen = {
+        name: size
+        for group, values in shown
+        for name, size in zip(group, np.fmax.reduce(np.abs(values), axis=0), strict=True)
+        if size > 0
+    }
+    return magnitudes(system, seen, _TIME_CONSTANTS / (timeline.spans.max() or 1.0))
+
+
+def constants_of(
+    system: System, frames: list[np.ndarray], state_sizes: np.ndarray | list[float]
+) -> np.ndarray:
+    """Return the `constants` that `dynamics.Bound` takes."""
+    return np.concatenate([*frames, list(system.known.values()), state_sizes])
+
+
+class Scaling:
+    """Chooses the layers' frames for a study. Those of `frozen` layers are given."""
+
+    def __init__(self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray]) -> None:
+        self.dynamics, self.system, self.study = dynamics, study.system, study
+        self._frozen = frozen
+        self.sizes = sizes_in(self.system, study.timeline, study.clean)
+        self.unmeasured = np.isnan(study.states).all(axis=0)
+        in_arguments = {name for term in self.system.arity for call in self.system.calls(term) for name in names(call)}
+        # Only a simulation can tell what values such a term is called with.
+        self.needs_simulation = bool(in_arguments & set(np.array(self.system.states)[self.unmeasured]))
+
+    def states(self, simulated: np.ndarray | None = None) -> np.ndarray:
+        """Return the best idea of the states `[nodes, states]`: measured, simulated or typical."""
+        states = self.study.states.copy()
+        index = np.arange(len(states))
+        for i, (name, column) in enumerate(zip(self.system.states, states.T, strict=True)):
+            known = ~np.isnan(column)
+            if known.any():
+                column[:] = np.interp(index, index[known], column[known])
+            elif simulated is not None and np.ptp(simulated[:, i]) > 1e-6 * self.sizes[name]:
+                column[:] = simulated[:, i]
+            else:
+                column[:] = np.linspace(0, self.sizes[name], len(index))
+        return states
+
+    def constants(self, states: np.ndarray) -> np.ndarray:
+        system, sizes = self.system, self.sizes
+        frames = {}
+        for index, (name, network) in enumerate(self.dynamics.networks.items()):
+            doses = [
+                all(names(call.arguments[i]) <= {*system.inputs, *system.known} for call in system.calls(name))
+                for i in range(network.arity)
+            ]
+            frames[name] = network.frame(
+                list(self.arguments(name, states).T),
+                sizes[name],
+                system.description.seed + index,
+                doses,
+                offset=float(must_not_vanish(system, name)),
+            )
+        frames |= {name: placement(spec, sizes[name]) for name, spec in system.fitted.items()}
+        frames |= self._frozen
+        return constants_of(system, list(frames.values()), [sizes[s] for s in system.states])
+
+    def arguments(self, term: str, states: np.ndarray) -> np.ndarray:
+        """Return about what a term is called with, `[rows, arguments]`."""
+        system, timeline, count = self.system, self.study.timeline, len(states)
+        values = {name: np.full(count, spec.guess) for name, spec in system.fitted.items()}
+        values |= {name: np.full(count, value) for name, value in system.known.items()}
+        columns = (timeline.time, *timeline.inputs.T, *states.T)
+        values |= dict(zip(("t", *system.inputs, *system.states), columns, strict=True))
+
+        def stand_in(name: str) -> Dual:
+            return Dual(tf.constant(np.linspace(0, self.sizes[name], count)))
+
+        def evaluate(tree: Node) -> np.ndarray:
+            if isinstance(tree, Name):
+                return values[tree.name]
+            variables = {name: Dual(tf.constant(values[name])) for name in names(tree)}
+            terms = {name: lambda _, name=name: stand_in(name) for name in system.arity}
+            return np.broadcast_to(Scope(variables, terms)(tree).value, count)
+
+        rows = np.vstack([np.column_stack([*map(evaluate, c.arguments)]) for c in system.calls(term)])
+        finite = rows[np.isfinite(rows).all(axis=1)]
+        return finite if len(finite) else np.zeros((1, rows.shape[1]))

@@ -1,0 +1,177 @@
+"""Fitting by integration: the problem that a UDE solves, and the check on a UPINN."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.errors import InputError
+from tfhybrid.training.problem import Problem, _P
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.plan import IMPLICIT_STEPS, TOLERANCE, Plan
+from tfhybrid.zoo.scaling import Scaling, unknowns
+from tfhybrid.zoo.study import Study
+
+# While it warms up, the solution forgets its past and follows the readings within these shares of
+# the experiment. A wrong model then cannot run away, or fall out of phase, from the data.
+_MEMORIES = (1 / 30, 1 / 8, 1 / 2)
+# It is let go once that no more than triples its error, or leaves it within a tenth of the data.
+_RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
+# A step's error is kept this far below the noise, and never above the loosest tolerance.
+_BELOW_NOISE, _LOOSEST = 1e-3, 1e-5
+# A term is scaled again if the range of an unmeasured argument changes by this factor.
+_RESCALE = 2.0
+# A trial point gets fewer steps than a reported solution: most that need more are wrong.
+_TRIAL_STEPS = 5_000
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Everything that a fit decides. `Problem` and `dynamics` explain the parts."""
+
+    shared: np.ndarray
+    local: np.ndarray
+    constants: np.ndarray
+    variances: np.ndarray
+    aside: np.ndarray
+    stiff: bool = False
+
+
+class Shooting(Problem):
+    """Predicts the readings by integrating each experiment from its start.
+
+    Args:
+        frozen: The frames of the layers that must not change.
+        start: A solution to go on from, or the shared unknowns to begin with.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray], start: Solution | np.ndarray
+    ) -> None:
+        self.dynamics, self.study = dynamics, study
+        readings, experiments = study.readings, len(study.timeline.labels)
+        self.plan = Plan(dynamics, study.timeline, study.guess, study.size)
+        self._picks = self.plan.picks(readings.chunked(study.node), readings.chunked(study.output))
+        layout = unknowns(dynamics, experiments, frozen)
+        self.exact, self.scaling = False, None
+        if isinstance(start, Solution):
+            super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
+            self.variances, self.stiff = start.variances, start.stiff
+            self.constants = tf.constant(start.constants)
+        else:
+            super().__init__(readings, layout, np.append(start, np.zeros(layout.local.size)), study.spikes)
+            self.stiff, self.scaling = False, Scaling(dynamics, study, frozen)
+            self._scale(self.scaling.states())
+            if self.scaling.needs_simulation:
+                self._follow(_MEMORIES[0])
+                self._scale(self.scaling.states(self.simulated_states()))
+                self._follow(None)
+
+    def solution(self) -> Solution:
+        shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
+        local = local.reshape(self.unknowns.local.shape)
+        return Solution(shared, local, np.asarray(self.constants), self.variances, self.aside, self.stiff)
+
+    def linearize(self, point: tf.Tensor) -> tf.Tensor:
+        return self._run(point, self._picks)
+
+    def rows(self) -> tf.Tensor:
+        rows = super().rows()
+        if self._latest_is_current and not self.stiff and float(self._effort) > 0.5:
+            self.stiff = True
+            self.forget()
+            return super().rows()
+        return rows
+
+    def outputs(self) -> np.ndarray:
+        """Return every output at every node with its derivatives, `[nodes, outputs, 1 + unknowns]`."""
+        self.rows()
+        nodes, outputs = np.indices(self.study.timeline.readings.shape)
+        return np.asarray(self._run(self.point, self.plan.picks(nodes, outputs)))
+
+    def simulated_states(self) -> np.ndarray:
+        return self.outputs()[:, : len(self.study.system.states), 0]
+
+    def warm_up(self) -> Iterator[None]:
+        if self.scaling is None:
+            return
+        try:
+            for memory in _MEMORIES:
+                self._follow(memory)
+                self.prepare()
+                yield
+                if self._rescaled():
+                    self.prepare()
+                    yield
+                held = self._relative_error()
+                self._follow(None)
+                if self._relative_error() <= max(_RELEASE_RATIO * held, _RELEASE_ERROR):
+                    return
+        except GeneratorExit:
+            self._follow(None)
+            raise
+
+    def prepare(self) -> None:
+        failed = ~np.isfinite(self.readings.flat(self.rows())).all(axis=1)
+        if failed.any():
+            raise InputError(
+                f"The equations cannot be integrated to {self.study.timeline.where(self.study.node[failed].min())}: "
+                "the solution is not finite there. Look for a division by zero, a logarithm of "
+                "zero or unbounded growth, and check the guesses, bounds and initial values."
+            )
+
+    def _run(self, point: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
+        rough = not self.exact and tf.executing_eagerly()
+        tolerance = np.clip(_BELOW_NOISE * self.relative_noise(), TOLERANCE, _LOOSEST)
+        outputs, effort = self.plan.run(
+            point,
+            self.constants,
+            picks,
+            stiff=self.stiff,
+            tolerance=tolerance if rough else TOLERANCE,
+            budget=IMPLICIT_STEPS if point is self.point else _TRIAL_STEPS,
+        )
+        if tf.executing_eagerly():
+            self._effort, self._run_at = effort, point
+        return outputs
+
+    @property
+    def _latest_is_current(self) -> bool:
+        return self._run_at is self.point
+
+    def _scale(self, states: np.ndarray) -> None:
+        assert self.scaling is not None
+        self._ranges = np.ptp(states, axis=0)
+        self.constants = tf.constant(self.scaling.constants(states))
+        self.forget()
+
+    def _rescaled(self) -> bool:
+        """Start the terms again if their unmeasured arguments have left the expected range."""
+        if self.scaling is None or not self.scaling.needs_simulation:
+            return False
+        states = self.scaling.states(self.simulated_states())
+        ranges = np.ptp(states, axis=0)
+        if np.all((ranges <= _RESCALE * self._ranges) & (self._ranges <= _RESCALE * ranges)):
+            return False
+        weights = np.arange(len(self.point)) < self.dynamics.shared - len(self.study.system.fitted)
+        self.point = self.point * (1 - weights * self.objective.movable)
+        self._scale(states)
+        return True
+
+    def _follow(self, memory: float | None) -> None:
+        """Pull the measured states toward their readings, or with None let them go."""
+        timeline, states = self.study.timeline, self.study.states
+        gain = np.zeros_like(states)
+        for state in range(states.shape[1] if memory else 0):
+            read = np.flatnonzero(~np.isnan(states[:, state]))
+            experiment, time = timeline.experiment[read], timeline.time[read]
+            waited = np.diff(time, prepend=0) * (np.diff(experiment, prepend=-1) == 0)
+            span = np.maximum(timeline.spans[experiment], np.finfo(float).tiny)
+            gain[read, state] = -np.expm1(-waited / span / memory)
+        self.plan.nudge(gain, np.nan_to_num(states))
+        self.forget()
+
+    def _relative_error(self) -> float:
+        errors = (self.predicted() - self.readings.value) / self.typical[self.readings.channel]
+        return float(np.hypot.reduce(errors[~self.aside]) / np.sqrt(np.sum(~self.aside)))

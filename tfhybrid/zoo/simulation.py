@@ -1,0 +1,100 @@
+"""Predicting a new table."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tfhybrid.analysis import bands
+from tfhybrid.data.timeline import Timeline, build_timeline
+from tfhybrid.equations.system import System
+from tfhybrid.errors import InputError
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.plan import Plan
+from tfhybrid.zoo.results import Results
+from tfhybrid.zoo.scaling import constants_of, sizes_in
+from tfhybrid.zoo.study import first_values, state_readings
+
+
+def simulate(
+    dynamics: Dynamics, timeline: Timeline, results: Results | None, with_bands: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the outputs `[rows, outputs]` and their variances, which are 0 without bands.
+
+    `results` is None for a model that has nothing to fit.
+    """
+    system = dynamics.system
+    starts = _starts(system, timeline)
+    plan = Plan(dynamics, timeline, starts, np.zeros_like(starts))
+    if results is None:
+        sizes = sizes_in(system, timeline, timeline.readings)
+        shared, constants = np.zeros(0), constants_of(system, [], [sizes[s] for s in system.states])
+    else:
+        shared, constants = results.solution.shared, results.solution.constants
+    point = np.append(shared, np.zeros(len(starts) * dynamics.local))
+    picks = plan.picks(timeline.node_of_row[:, None], np.arange(len(system.outputs)))
+    derivatives = with_bands and dynamics.shared > 0
+    for stiff in (False, True)[results is not None and results.solution.stiff :]:
+        rows, effort = plan.run(point, constants, picks, stiff=stiff, derivatives=derivatives)
+        if effort < 1:
+            break
+    values, slopes = np.asarray(rows)[..., 0], np.asarray(rows)[..., 1:]
+    failed = ~np.isfinite(values[:, : len(system.states)]).all(axis=1)
+    if failed.any():
+        cause = "it takes too many steps" if effort >= 1 else "the solution is not finite there"
+        place = timeline.where(timeline.node_of_row[failed].min())
+        raise InputError(f"The equations cannot be integrated to {place}: {cause}.")
+    if results is None or not derivatives:
+        return values, np.zeros_like(values)
+    variance = bands.shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
+    return values, variance + slopes[..., dynamics.shared + len(system.free) :] ** 2 @ results.spreads
+
+
+def with_predictions(
+    system: System, timeline: Timeline, values: np.ndarray, variance: np.ndarray
+) -> pd.DataFrame:
+    """Return the table with a column for each output and for each end of its interval."""
+    frame = timeline.frame.copy()
+    lower, upper = bands.interval(values, variance)
+    for index, name in enumerate(system.outputs):
+        frame[timeline.columns.title(name)] = values[:, index]
+        frame[f"{name}_lower"], frame[f"{name}_upper"] = lower[:, index], upper[:, index]
+    return frame
+
+
+def _starts(system: System, timeline: Timeline) -> np.ndarray:
+    """Return the table's values `[experiments, states without an initial value]`."""
+    readings = state_readings(system, timeline.readings)
+    starts = np.empty((len(timeline.labels), len(system.free)))
+    for index, name in enumerate(system.free):
+        state = system.states.index(name)
+        starts[:, index], when = first_values(timeline, readings[:, state], timeline.bolus[:, state])
+        blank = timeline.first[when != timeline.time[timeline.first]]
+        if blank.size:
+            raise InputError(
+                f"State {name!r} has no `initial` value, so the table must give its value at the "
+                f"start, {timeline.where(blank[0])}."
+            )
+    return starts
+
+
+def timeline_of_times(system: System, times: object, results: Results | None) -> Timeline:
+    """Return one experiment at given times, which starts as the one that was fitted did."""
+    array = np.asarray(times)
+    if array.size != len(np.atleast_1d(array)) or array.dtype.kind not in "fiu":
+        raise InputError(f"Expected a table or a vector of times, got {type(times).__name__}.")
+    fitted = None if results is None else results.study.timeline
+    dosed = fitted is not None and (fitted.bolus.any() or fitted.rates.any())
+    if system.inputs or dosed or (system.free and (fitted is None or len(fitted.labels) > 1)):
+        raise InputError(
+            "Times alone do not say which inputs, doses or starting values to use. Pass a table."
+        )
+    start = system.description.start
+    if results is not None and fitted is not None and (system.free or start == "first"):
+        start = fitted.time[0]
+    start = array.min() if start == "first" else start or 0.0
+    frame = pd.DataFrame({"time": np.append(start, array)})
+    for state in system.free if results is not None else ():
+        frame.loc[0, state] = results.outputs[0, system.states.index(state)]  # type: ignore[union-attr]
+    timeline = build_timeline(frame, replace(system.schema, start=float(start)))
+    return replace(timeline, frame=frame[["time"]][1:].reset_index(drop=True), node_of_row=timeline.node_of_row[1:])

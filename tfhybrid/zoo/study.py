@@ -1,0 +1,107 @@
+"""A table as the data of one system: its readings, and where its experiments start."""
+
+import numpy as np
+import pandas as pd
+
+from tfhybrid.data.timeline import Timeline, build_timeline
+from tfhybrid.equations.system import System
+from tfhybrid.equations.tree import Name
+from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.training.outliers import spikes
+from tfhybrid.training.readings import Readings
+
+# A fitted initial value moves in units of itself, but no smaller than this share of its state.
+_LEAST_INITIAL_SIZE = 0.05
+
+
+def direct_outputs(system: System, state: str) -> list[int]:
+    """Return the outputs that are a state itself, under its own name or an observed one."""
+    renamed = [name for name, tree in system.observed.items() if tree == Name(state)]
+    return [system.outputs.index(name) for name in (state, *renamed)]
+
+
+def state_readings(system: System, readings: np.ndarray) -> np.ndarray:
+    """Take readings `[nodes, outputs]` to the direct ones `[nodes, states]`."""
+    direct = [readings[:, direct_outputs(system, state)] for state in system.states]
+    return np.column_stack([np.fmax.reduce(columns, axis=1) for columns in direct])
+
+
+def first_values(timeline: Timeline, values: np.ndarray, bolus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each experiment's earliest value of a state `[nodes]`, and when it was read.
+
+    Replicates are averaged, and boluses given just before at the start are taken off.
+    """
+    experiment, count = timeline.experiment, len(timeline.labels)
+    when = np.fmin.reduceat(np.where(np.isnan(values), np.nan, timeline.time), timeline.first)
+    earliest = (timeline.time == when[experiment]) & ~np.isnan(values)
+    if bolus.any():
+        at_start = bolus * (timeline.time == timeline.time[timeline.first][experiment])
+        given = pd.Series(at_start).groupby(experiment).cumsum().to_numpy() - at_start
+        values = values - given * (when == timeline.time[timeline.first])[experiment]
+    totals = np.bincount(experiment[earliest], values[earliest], count)
+    replicates = np.bincount(experiment[earliest], minlength=count)
+    return np.divide(totals, replicates, out=np.full(count, np.nan), where=replicates > 0), when
+
+
+class Study:
+    """The training data.
+
+    Attributes:
+        measured: The outputs that have readings, by index; they are the readings' channels.
+        node, output: Where each reading was taken, and of what.
+        clean: The timeline's readings `[nodes, outputs]`, without spikes.
+        states: Those of them that are states `[nodes, states]`.
+        guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
+    """
+
+    def __init__(self, system: System, frame: pd.DataFrame) -> None:
+        self.system = system
+        self.timeline = timeline = build_timeline(frame, system.schema)
+        node, output = np.nonzero(~np.isnan(timeline.readings))
+        order = np.lexsort((node, output, timeline.experiment[node]))
+        self.node, self.output = node[order], output[order]
+        self.measured, channel = np.unique(self.output, return_inverse=True)
+        self.names = [system.outputs[index] for index in self.measured]
+        self._check()
+        self.readings = Readings(
+            timeline.readings[self.node, self.output],
+            channel,
+            timeline.experiment[self.node],
+            tuple(system.description.noise.get(name, "additive") for name in self.names),
+        )
+        self.spikes = spikes(self.readings)
+        self.clean = timeline.readings.copy()
+        self.clean[self.node[self.spikes], self.output[self.spikes]] = np.nan
+        self.states = state_readings(system, self.clean)
+        self.guess = np.zeros((len(timeline.labels), len(system.free)))
+        self.size = np.ones_like(self.guess)
+        for index, state in enumerate(system.free):
+            self.guess[:, index], self.size[:, index] = self._initial(system.states.index(state))
+
+    def _check(self) -> None:
+        system, timeline = self.system, self.timeline
+        unused = [str(column) for column in timeline.columns.unused]
+        if not self.names:
+            hint = f" {suggest(system.outputs[-1], unused)}" if unused else ""
+            raise InputError(
+                f"The table has no readings: it needs values in {listing(system.outputs)}.{hint}"
+            )
+        for name in (*system.observed, *system.description.noise):
+            if name not in timeline.columns and not set(system.observed) & set(self.names):
+                hint = f" {suggest(name, unused)}" if unused else ""
+                raise InputError(f"The model describes a column {name!r} that the table lacks.{hint}")
+        for state in system.free:
+            if not np.isin(direct_outputs(system, state), self.measured).any():
+                raise InputError(
+                    f"State {state!r} is never measured, so it needs a value in `initial`. To fit "
+                    "that value, make it a parameter."
+                )
+        if not timeline.spans.any():
+            raise InputError("No experiment has two different times, so nothing shows a change.")
+
+    def _initial(self, state: int) -> tuple[np.ndarray, np.ndarray]:
+        values = self.states[:, state]
+        guess, _ = first_values(self.timeline, values, self.timeline.bolus[:, state])
+        guess = np.where(np.isnan(guess), np.nanmedian(guess), guess)
+        typical = np.nanmedian(np.abs(values)) or np.nanmax(np.abs(values)) or 1.0
+        return guess, np.maximum(np.abs(guess), _LEAST_INITIAL_SIZE * typical)
