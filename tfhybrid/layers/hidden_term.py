@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfhybrid.equations.description import TermSpec
 from tfhybrid.equations.dual import Dual
 from tfhybrid.layers.base import Float64Layer, register
+from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import TermNetwork
 
 
@@ -67,10 +68,13 @@ class HiddenTerm(Float64Layer):
             self.build(arguments.shape)
         self.frame.assign(self.network.frame(list(arguments.T), scale, self.seed))
 
+    def function(self) -> TermFunction:
+        """Return the term at its present weights, for use in equations."""
+        return TermFunction(self.network, self.kernel.value, self.frame.value)
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         columns = tf.split(tf.reshape(inputs, [-1, self.network.arity]), self.network.arity, axis=1)
-        term = self.network.bind(self.kernel.value, self.frame.value)
-        values = term([Dual(column) for column in columns]).value
+        values = self.function()([Dual(column) for column in columns]).value
         return tf.reshape(values, tf.concat([tf.shape(inputs)[:-1], [1]], axis=0))
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -77,7 +77,7 @@ class RightHandSide(Float64Layer):
         values |= {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
         values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
         terms = {
-            name: layer.network.bind(layer.kernel.value, layer.frame.value)
+            name: layer.function()
             for name, layer in zip(system.description.hidden, self.terms, strict=True)
         }
         scope = Scope({k: Dual(v) for k, v in values.items()}, terms, self.compute_dtype)

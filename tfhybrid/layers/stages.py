@@ -27,17 +27,18 @@ def explicit_step(
     """
     stages = len(table.b)
     error = np.zeros(stages) if table.error is None else table.error
-    weights = tf.constant(np.vstack([table.a, table.b, error])[..., None, None, None], state.dtype)
+    weights = tf.constant(np.vstack([table.a, table.b, error]), state.dtype)
     times = tf.constant(table.c, state.dtype)
 
-    def combine(row: tf.Tensor | int, slopes: tf.Tensor) -> tf.Tensor:
-        return h * tf.add_n(tf.unstack(tf.gather(weights, row) * slopes, stages))
+    def combine(row: tf.Tensor | int, slopes: tf.TensorArray) -> tf.Tensor:
+        pairs = tf.unstack(tf.gather(weights, row)), tf.unstack(slopes.stack(), stages)
+        return h * tf.add_n(list(map(tf.multiply, *pairs)))
 
-    def stage(i: tf.Tensor, slopes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        slope = rate(t + tf.gather(times, i) * h, state + combine(i, slopes))
-        return i + 1, tf.tensor_scatter_nd_update(slopes, [[i]], slope[None])
+    def stage(i: tf.Tensor, slopes: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        return i + 1, slopes.write(i, rate(t + tf.gather(times, i) * h, state + combine(i, slopes)))
 
-    start = tf.constant(0), tf.stack([tf.zeros_like(state)] * stages)
+    empty = tf.TensorArray(state.dtype, stages, element_shape=state.shape, clear_after_read=False)
+    start = tf.constant(0), empty.unstack(tf.stack([tf.zeros_like(state)] * stages))
     _, slopes = tf.while_loop(lambda i, _: i < stages, stage, start, maximum_iterations=stages)
     return state + combine(stages, slopes), combine(stages + 1, slopes)
 

@@ -1,62 +1,99 @@
-"""One look at a linearised problem: its steps, its posterior and MacKay's updates."""
+"""One look at a linearised problem: its step, its posterior and the evidence updates."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfhybrid.training import objective as terms
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, spec
-from tfhybrid.training.posterior import Posterior, solve
+from tfhybrid.training.objective import Objective, Weighing, apart, cost, whiten
+from tfhybrid.training.posterior import NormalEquations, Posterior
+import os
+_P = lambda k, d: float(os.environ.get(k, d))
 
+# The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
 _REACH = 2.0
+# A variance changes by at most this factor in one update.
+_MOST_CHANGE = _P("MC", 100.0)
+# The point is near the optimum when a full step would gain less than this.
+_NEAR = _P("NEAR", 1.0)
+# An effective number of weights or readings below this is rounding error.
+_NONE = 1e-9
 
 
 class Review(NamedTuple):
-    """What the rows at a point say. See `objective` for the shapes."""
+    """What the rows at a point say. Gains are in log probability; see `objective` for shapes."""
 
-    trial: tf.Tensor  # where the damped Gauss–Newton step leads
     weighing: Weighing
     posterior: Posterior
-    leverage: tf.Tensor  # [chunks, width]
-    # For each variance, MacKay's update is the ratio of these two: the squared whitened residuals
-    # or weights that it governs, and their effective number.
-    balance: tf.Tensor  # [2, variances]
-    # The cost, the log evidence, the predicted gains without and with damping, and the
-    # share of the damped step that was taken.
-    scores: tf.Tensor
+    uncertainty: tf.Tensor  # [chunks, width, 1]; the variance of each prediction
+    variances: tf.Tensor  # updated
+    trial: tf.Tensor  # where the damped Gauss–Newton step leads
+    share: tf.Tensor  # how much of that step was within reach
+    expected: tf.Tensor  # what the linear model says that it gains
+    remaining: tf.Tensor  # about what undamped steps and evidence updates could still gain
+    cost: tf.Tensor
+    evidence: tf.Tensor
 
 
-@tf.function(input_signature=[spec(1), spec(3), spec(1), spec(0), OBJECTIVE], autograph=False)
 def review(
     point: tf.Tensor, rows: tf.Tensor, variances: tf.Tensor, damping: tf.Tensor, objective: Objective
 ) -> Review:
-    parts = terms.noise_parts(rows[..., 0], variances, objective)
-    weighing = whitening, precision = terms.weigh(parts, variances, objective)
-    columns = tf.pad(objective.movable[: tf.shape(rows)[2] - 1], [[1, 0]], constant_values=1)
-    white = terms.whiten(rows, objective.target, whitening) * columns
-    solution = solve(white, point, precision, damping, objective)
-    residual, posterior = white[..., 0], solution.posterior
-    leverage = posterior.variance(white[..., 1:], objective.block)
+    """Review a point. `damping` is relative to the mean curvature that the readings give."""
+    predicted, slopes = apart(rows)
+    sizes = tf.concat([tf.ones_like(predicted), tf.square(predicted) + objective.floor], axis=2)
+    parts = tf.gather(variances, objective.noise) * sizes
+    noise = tf.reduce_sum(parts, axis=2, keepdims=True)
+    precision = tf.math.reciprocal(tf.gather(variances, objective.prior))
+    weighing = Weighing(objective.used * tf.math.rsqrt(noise), precision)
 
-    used = tf.sign(objective.weight)
-    noise = tf.reduce_sum(parts, axis=0)
-    of_readings = tf.stack([tf.square(residual), used - leverage], axis=-1) * (parts / noise)[..., None]
-    # Priors are judged at the linearised optimum: weights that have not yet had time to grow
-    # would otherwise be taken for useless.
-    undamped, damped = tf.unstack(solution.steps, 2)
-    determined = 1 - (precision + solution.rounding) * posterior.marginals()
-    of_weights = tf.stack([precision * tf.square(point + undamped), determined], axis=-1)
-    count = tf.size(variances)
-    balance = tf.math.unsorted_segment_sum(of_readings, objective.noise, count)
-    balance += tf.math.unsorted_segment_sum(of_weights, terms.priors(objective), count)
+    residuals = predicted - objective.target
+    white = whiten(residuals, weighing)
+    shared, local = tf.split(slopes * objective.columns, [objective.sizes[0], -1], axis=2, num=2)
+    normal = NormalEquations(white, whiten(shared, weighing), whiten(local, weighing), objective)
+    gradient = normal.gradient + precision * point * objective.movable
+    full, posterior, log_determinant = normal.solve(gradient, precision)
+    possible = -0.5 * tf.reduce_sum(full * gradient)
 
-    cost = terms.cost_of(residual, point, precision)
-    volume = tf.reduce_sum(tf.math.log(precision)) - tf.reduce_sum(used * tf.math.log(noise))
-    evidence = 0.5 * (volume - solution.log_determinant) - cost
-    # The unknowns are scaled to be near 1, and a much longer step would only overflow.
-    reach = tf.reduce_max(tf.abs(damped) / (_REACH + tf.abs(point) / 2))
-    one = tf.ones_like(reach)
-    share = tf.stack([one, one / tf.maximum(reach, one)])
-    gains = share * (solution.descents - share * solution.curvatures / 2)
-    scores = tf.concat([tf.stack([cost, evidence]), gains, share[1:]], axis=0)
-    return Review(point + share[1] * damped, weighing, posterior, leverage, tf.transpose(balance), scores)
+    extra = damping * tf.reduce_mean(normal.diagonal)
+    step = normal.solve(gradient, precision + extra)[0]
+    share = 1 / tf.maximum(tf.reduce_max(tf.abs(step) / (_REACH + 0.5 * tf.abs(point))), 1.0)
+    descent = -tf.reduce_sum(step * gradient)
+    curvature = descent - extra * tf.reduce_sum(tf.square(step))
+
+    # MacKay's update sets each variance so that the squares that it governs equal their effective
+    # number. Priors are judged at the linearised optimum, but while that is far off they may not
+    # shrink below the weights as they are.
+    uncertainty = posterior.variance(shared, local, objective.block)
+    ahead, here = tf.square(point + full), tf.square(point)
+    weights = tf.where(possible < _NEAR, ahead, tf.maximum(ahead, here)) * precision
+    determined = 1 - (precision + normal.rounding) * posterior.marginals()
+
+    def by_variance(of_readings: tf.Tensor, of_weights: tf.Tensor) -> tf.Tensor:
+        count = tf.size(variances)
+        of_noise = tf.math.unsorted_segment_sum(of_readings * parts / noise, objective.noise, count)
+        return of_noise + tf.math.unsorted_segment_sum(of_weights, objective.prior, count)
+
+    squares = by_variance(tf.square(white), weights)
+    number = by_variance(objective.used * (1 - uncertainty / noise), determined)
+    # Where less than one weight is determined, MacKay's ratio creeps; this form is exact for a
+    # single weight, and is his ratio otherwise.
+    ratio = 1 + (squares / number - 1) / tf.clip_by_value(number, _P("ACC", 0.1), 1.0)
+    ratio = tf.where(number > _NONE, ratio, tf.ones_like(ratio))
+    ratio = tf.maximum(tf.minimum(ratio, _MOST_CHANGE), 1 / _MOST_CHANGE)
+    updated = tf.maximum(tf.minimum(variances * ratio, objective.most), objective.least)
+    change = tf.math.divide_no_nan(updated - variances, tf.maximum(updated, variances))
+    unsettled = 0.5 * tf.reduce_sum(tf.abs((squares - number) * change))
+
+    volume = tf.reduce_sum(tf.math.log(precision)) - tf.reduce_sum(objective.used * tf.math.log(noise))
+    present = cost(residuals, point, weighing)
+    return Review(
+        weighing,
+        posterior,
+        uncertainty,
+        updated,
+        trial=point + share * step,
+        share=share,
+        expected=share * (descent - 0.5 * share * curvature),
+        remaining=possible + unsettled,
+        cost=present,
+        evidence=0.5 * (volume - log_determinant) - present,
+    )

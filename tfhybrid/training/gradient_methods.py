@@ -1,5 +1,6 @@
 """Keras optimisers and L-BFGS, with the variances updated between rounds of steps."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,13 +8,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.training.levenberg_marquardt import stalled
 from tfhybrid.training.objective import Weighing
 from tfhybrid.training.problem import Problem
+from tfhybrid.training.search import PATIENCE, STALLED
 from tfhybrid.training.stop import Iterations, Stop
 
-# A method takes steps under one weighing, and yields the best point after each.
-Method = Callable[[Weighing], Iterator[tf.Tensor]]
+# A method takes steps under one weighing, and yields the best point and its loss after each.
+Method = Callable[[Weighing], Iterator[tuple[tf.Tensor, tf.Tensor]]]
 
 _STEPS_PER_ROUND = 200
 _SETTLED = 0.05
@@ -27,12 +28,14 @@ def minimise(problem: Problem, make_method: Callable[[Problem], Method]) -> Iter
     while True:
         weighing, evidence, remaining = problem.reweigh()
         evidences.append(evidence)
-        if remaining < _SETTLED or stalled(evidences):
+        gained = max(evidences[-PATIENCE:]) - max(evidences[:-PATIENCE], default=-np.inf)
+        if remaining < _SETTLED or gained < STALLED:
             return Stop.CONVERGED
         if version != problem.version:
             method, version = make_method(problem), problem.version
-        for _, problem.point in zip(range(_STEPS_PER_ROUND), method(weighing), strict=False):
-            yield {"log_evidence": float(evidence)}
+        for point, loss in itertools.islice(method(weighing), _STEPS_PER_ROUND):
+            problem.point = point
+            yield {"loss": float(loss)}
 
 
 def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
@@ -44,26 +47,26 @@ def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
     scheduled = not isinstance(optimizer.learning_rate, keras.Variable)
 
     @tf.function(autograph=False)
-    def step(weighing: Weighing) -> tuple[tf.Tensor, tf.Tensor]:
+    def step(weighing: Weighing) -> tuple[tf.Tensor, ...]:
         point = tf.identity(position.value)
-        cost, gradient = problem.gradient(point, weighing)
+        cost, gradient, loss = problem.gradient(point, weighing)
         if not scheduled:
             stepper.learning_rate = optimizer.learning_rate.value
         stepper.apply([tf.where(tf.math.is_finite(gradient), gradient, 0 * point)], [position])
         optimizer.iterations.assign_add(1)
-        return cost, point
+        return cost, point, loss
 
-    cost_at = tf.function(lambda point, weighing: problem.gradient(point, weighing)[0], autograph=False)
+    evaluate = tf.function(problem.gradient, autograph=False)
 
-    def steps(weighing: Weighing) -> Iterator[tf.Tensor]:
-        best = problem.point
-        lowest = float(cost_at(best, weighing))
+    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        lowest, _, loss = evaluate(problem.point, weighing)
+        best = problem.point, loss
         while True:
-            cost, point = step(weighing)
-            if float(cost) < lowest:
-                best, lowest = point, float(cost)
+            cost, point, loss = step(weighing)
+            if float(cost) < float(lowest):
+                best, lowest = (point, loss), cost
             elif not np.isfinite(cost):
-                position.assign(best)
+                position.assign(best[0])
             yield best
 
     return steps
@@ -76,24 +79,25 @@ def lbfgs(problem: Problem) -> Method:
     @tf.function(autograph=False)
     def step(weighing: Weighing, state: Any, iterations: tf.Tensor) -> Any:
         def objective(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            cost, gradient = problem.gradient(point, weighing)
+            cost, gradient, _ = problem.gradient(point, weighing)
             # The line search backs away from infinity, but gives up on NaN.
             return tf.where(tf.math.is_finite(cost), cost, tf.constant(np.inf, tf.float64)), gradient
 
         begin = "initial_position" if tf.is_tensor(state) else "previous_optimizer_results"
-        return tfp.optimizer.lbfgs_minimize(
+        state = tfp.optimizer.lbfgs_minimize(
             objective,
             **{"initial_position": None, begin: state},
             max_iterations=iterations,
             num_correction_pairs=_CORRECTION_PAIRS,
             tolerance=0.0,
         )
+        return state, problem.gradient(state.position, weighing)[2]
 
-    def steps(weighing: Weighing) -> Iterator[tf.Tensor]:
-        state = step(weighing, problem.point, tf.constant(1))
-        yield state.position
+    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        state, loss = step(weighing, problem.point, tf.constant(1))
+        yield state.position, loss
         while not (state.converged or state.failed):
-            state = step(weighing, state, state.num_iterations + 1)
-            yield state.position
+            state, loss = step(weighing, state, state.num_iterations + 1)
+            yield state.position, loss
 
     return steps

@@ -11,12 +11,12 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.training import gradient_methods, levenberg_marquardt, optimizers
+from tfhybrid.training import gradient_methods, optimizers
 from tfhybrid.training.network_problem import NetworkProblem, assign
 from tfhybrid.training.problem import Problem
 from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations, Stop
-from tfhybrid.training.trainer import course, drive
+from tfhybrid.training.trainer import Trainer
 
 # The default limits, which a fit that is getting anywhere does not reach.
 _NEWTON_ITERATIONS, _GRADIENT_ITERATIONS = 1_000, 20_000
@@ -92,9 +92,11 @@ class LeastSquaresModel(keras.Model):
                 raise InputError(f"`{name}` must be a whole number above 0, got {limit!r}.")
         progress = Progress(verbose)
         problem = self._pose(x, y, progress)
-        iterations, default = self._iterate(problem)
+        optimizer = self.optimizer if self.compiled else None
+        default = _NEWTON_ITERATIONS if self._uses_newton(optimizer) else _GRADIENT_ITERATIONS
         max_iterations = max_iterations or (sys.maxsize if epochs else default)
         epochs = epochs or max_iterations
+        trainer = Trainer(problem, max_iterations, epochs, watched=bool(callbacks))
         listeners = keras.callbacks.CallbackList(
             list(callbacks or ()), add_history=True, model=self, epochs=epochs, steps=1, verbose=0
         )
@@ -106,22 +108,13 @@ class LeastSquaresModel(keras.Model):
         self.stop_training = False
         listeners.on_train_begin()
         try:
-            stop, count = drive(
-                iterations,
-                problem,
-                self,
-                listeners,
-                publish if callbacks else lambda: None,
-                progress,
-                range(epochs),
-                max_iterations,
-            )
+            stop = trainer.run(self._iterate(trainer, optimizer), listeners, publish, progress)
         except KeyboardInterrupt:
             publish()
             raise
         publish(stop)
         listeners.on_train_end({name: values[-1] for name, values in self.history.history.items()})
-        progress.finish(stop, count, self.history.history["loss"][-1])
+        progress.finish(stop, trainer.iterations, self.history.history["loss"][-1])
         self._conclude(progress)
         return self.history
 
@@ -154,17 +147,16 @@ class LeastSquaresModel(keras.Model):
     def _conclude(self, progress: Progress) -> None:
         """Say what else the user should know after a fit."""
 
-    def _iterate(self, problem: Any) -> tuple[Iterations, int]:
-        """Return the iterations of the chosen optimiser, and the default limit on them."""
-        optimizer = self.optimizer if self.compiled else None
-        if optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt):
-            newton = functools.partial(levenberg_marquardt.minimise, problem)
-            return course(problem, newton, warm_up=True), _NEWTON_ITERATIONS
+    def _uses_newton(self, optimizer: Any) -> bool:
+        return optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt)
+
+    def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
+        if self._uses_newton(optimizer):
+            return trainer.newton()
         method: Any = functools.partial(gradient_methods.descent, optimizer=optimizer)
         if isinstance(optimizer, optimizers.LBFGS):
             method = gradient_methods.lbfgs
-        steps = functools.partial(gradient_methods.minimise, problem, method)
-        return course(problem, steps, warm_up=False), _GRADIENT_ITERATIONS
+        return trainer.robustly(lambda: gradient_methods.minimise(trainer.problem, method))
 
     def _targets(self, x: Any, y: Any) -> np.ndarray:
         if y is None:

@@ -1,56 +1,51 @@
 """Levenberg–Marquardt with evidence updates, the default optimiser."""
 
+import time
+from collections.abc import Callable
+
 import numpy as np
 
-from tfhybrid.training.objective import cost
-from tfhybrid.training.problem import Problem, _P
+from tfhybrid.training import search
+from tfhybrid.training.evidence import _P
+from tfhybrid.training.problem import Problem
+from tfhybrid.training.search import Status
 from tfhybrid.training.stop import Iterations, Stop
 
-_FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-20
-# Changes in log probability, so they have no units. A gain of 0.005 is a step of a tenth of a
-# standard error.
-_SETTLED, _ROUGHLY_SETTLED = _P("SET", 5e-3), _P("RSET", 2.0)
-# A network can creep along a valley for ever. It has stalled when the evidence gains no more than
-# this over so many iterations.
-_PATIENCE, _STALLED = int(_P("PAT", 8)), _P("STALL", 0.1)
+# What may be left to gain, in log probability, so it has no units. A gain of 0.02 is a step of a
+# fifth of a standard error.
+SETTLED, ROUGHLY_SETTLED = _P("SET", 0.02), _P("RSET", 0.5)
+# The loop comes back about this often, so that progress shows and an interrupt is heard.
+_SECONDS_PER_CALL = 0.5
+_FIRST_PASSES = 30
+_WORK_PER_SECOND = 1e7  # entries of `rows`, to guess at the time of the first call
 
 
-def minimise(problem: Problem, rough: bool = False) -> Iterations:
+def minimise(problem: Problem, allowance: Callable[[], int], settled: float = SETTLED) -> Iterations:
     """Take damped Gauss–Newton steps and update the variances until neither gains anything.
 
-    A step is kept only if it lowers the cost, so the present point is always the best one. A
-    `rough` solution stops sooner and leaves the priors alone.
+    The graph runs ahead of the logs that this yields, by no more iterations than `allowance` says.
     """
-    damping, growth, failed = _FIRST_DAMPING, 4.0, False
-    settled = _ROUGHLY_SETTLED if rough else _SETTLED
-    evidences: list[float] = []
+    work = problem.readings.value.size * (1 + problem.objective.columns.shape[0])
+    passes = int(np.clip(_SECONDS_PER_CALL * _WORK_PER_SECOND / work, 1, _FIRST_PASSES))
+    state, opening = search.begin(problem.point, problem.variances), 1
     while True:
-        review = problem.review(damping)
-        before, evidence, possible, expected, share = np.asarray(review.scores)
-        unsettled = problem.update_variances(np.asarray(review.balance), rough)
-        evidences.append(evidence)
-        if possible < settled and unsettled < settled:
-            return Stop.CONVERGED
-        if stalled(evidences, max(settled, _STALLED)):
-            return Stop.STUCK if failed else Stop.CONVERGED
-
-        rows = problem.linearize(review.trial)
-        after = float(cost(review.trial, rows, problem.objective.target, review.weighing))
-        failed = not np.isfinite(after) or not np.isfinite(np.sum(rows))
-        if after < before and not failed:
-            problem.move(review.trial, rows)
-            agreement = (before - after) / max(expected, np.finfo(float).tiny)
-            factor = max(_P("DEC", 0.03), 1 - (2 * min(agreement, 1) - 1) ** 3)
-            damping, growth = max(damping * factor / share, _LEAST_DAMPING), 4.0
-        else:
-            damping, growth = damping * growth, growth * 2
+        began = time.perf_counter()
+        # The first pass only evaluates the starting point, and is no iteration.
+        state, logs = problem.advance(state, min(passes, allowance()) + opening, settled)
+        status = Status(int(np.asarray(state.counters)[-1]))
+        passes = max(1, int(_SECONDS_PER_CALL * len(logs) / (time.perf_counter() - began)))
+        problem.settle(state)
+        problem.variances = np.asarray(state.review.variances)
         if _P("DBG", 0):
-            print(f"{'R' if rough else ' '} ev {evidence:.3f} poss {possible:.3g} exp {expected:.3g} got {before-after:.3g} uns {unsettled:.3g} damp {damping:.1e} sh {share:.2f}", np.array2string(np.sqrt(problem.variances), precision=2, max_line_width=200))
-        yield {"log_evidence": float(evidence)}
-
-
-def stalled(evidences: list[float], tolerance: float = _STALLED) -> bool:
-    """Say whether the latest log evidences have gained nothing on the earlier ones."""
-    if len(evidences) <= _PATIENCE:
-        return False
-    return not max(evidences[-_PATIENCE:]) > max(evidences[:-_PATIENCE]) + tolerance
+            print(status, logs[:, 1].round(2), " ".join(f"{v:.2g}" for v in np.sqrt(problem.variances)), np.asarray(state.counters))
+        yield from ({"loss": loss, "log_evidence": evidence} for loss, evidence in logs[opening:].tolist())
+        opening = 0
+        if status is Status.STRAINED and not problem.strengthen():
+            status = Status.RUNNING if np.isfinite(logs[-1, 0]) else Status.UNDEFINED
+        if status is Status.UNDEFINED:
+            raise problem.failure()
+        if status in (Status.SETTLED, Status.STUCK):
+            return Stop.CONVERGED if status is Status.SETTLED else Stop.STUCK
+        if status is Status.STRAINED:
+            state, opening = search.begin(problem.point, problem.variances), 1
+        state = state._replace(counters=np.append(np.asarray(state.counters)[:-1], 0))

@@ -1,10 +1,14 @@
 """Any small Keras model as a least-squares problem."""
 
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
+from tfhybrid.training.objective import spec
+from tfhybrid.training.search import Program
 from tfhybrid.training.problem import Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
 
@@ -29,7 +33,7 @@ class NetworkProblem(Problem):
         self._model, self._x = model, tf.constant(x, tf.float64)
         channel, row = np.nonzero(~np.isnan(y.T))
         readings = Readings(y[row, channel], channel, 0 * row, ("additive",) * y.shape[1])
-        self._picks = readings.chunked(row * y.shape[1] + channel)
+        self._picks = tf.constant(readings.chunked(row * y.shape[1] + channel), tf.int32)
         self._sizes = [int(np.prod(v.shape)) for v in model.trainable_variables]
         if not self._sizes:
             raise InputError("The model has no trainable weights.")
@@ -39,12 +43,19 @@ class NetworkProblem(Problem):
             np.zeros((1, 0), int),
             np.ones(sum(self._sizes)),
         )
-        self._compiled = tf.function(self._rows, jit_compile=True, autograph=False)
+        compiled = tf.function(self._rows, jit_compile=True, autograph=False)
+
+        def program(point: tf.Tensor, _: tf.Tensor, x: tf.Tensor, picks: tf.Tensor) -> Any:
+            rows = compiled(tf.reshape(point, [sum(self._sizes)]), x)
+            return tf.gather(rows, picks), tf.zeros([], tf.float64)
+
+        signature = [spec(1), spec(0), tf.TensorSpec(x.shape, tf.float64), spec(2, tf.int32)]
+        self._program = tf.function(program, input_signature=signature, autograph=False)
         point = flatten(model.trainable_variables)
         super().__init__(readings, unknowns, point, aside=np.zeros(len(row), bool))
 
-    def linearize(self, point: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._compiled(point, self._x), self._picks)
+    def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
+        return self._program, (self._x, self._picks)
 
     def _rows(self, point: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         model = self._model

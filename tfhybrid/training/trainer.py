@@ -12,71 +12,90 @@ from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations, Logs, Stop
 
 # A warm-up stage only has to get near.
-_WARM_UP_ITERATIONS = 30
+_WARM_UP_ITERATIONS = 60
 # Setting readings aside can reveal others. It ends at once on clean data.
 _OUTLIER_ROUNDS = 4
 
 
-def course(problem: Problem, optimise: Callable[[], Iterations], warm_up: bool) -> Iterations:
-    """Yield the logs of every iteration; those of the warm-up are empty."""
-    if warm_up:
-        problem.refresh(rough=True)
-        try:
-            for _ in problem.warm_up():
-                stage = levenberg_marquardt.minimise(problem, rough=True)
-                yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
-        finally:
-            problem.refresh()
-    problem.prepare()
-    stop = yield from optimise()
-    for _ in range(_OUTLIER_ROUNDS):
-        wild = problem.find_wild()
-        if np.array_equal(wild, problem.aside):
-            break
-        problem.aside = wild
-        problem.refresh()
-        stop = yield from optimise()
-    return stop
-
-
-def drive(
-    iterations: Iterations,
-    problem: Problem,
-    model: keras.Model,
-    callbacks: keras.callbacks.CallbackList,
-    publish: Callable[[], None],
-    progress: Progress,
-    epochs: range,
-    max_iterations: int,
-) -> tuple[Stop, int]:
-    """Run iterations as Keras epochs, and return why and after how many they stopped.
+class Trainer:
+    """One call of `fit`, within its limits on iterations and epochs.
 
     The warm-up is part of the first epoch: its losses belong to easier problems, and a callback
-    that compares epochs must not see them. `publish` shows the present weights to the callbacks.
+    that compares epochs must not see them.
+
+    Args:
+        watched: Whether callbacks need the weights of every epoch.
     """
-    count, stop = 0, None
-    for epoch in epochs:
-        logs: Logs = {}
-        callbacks.on_epoch_begin(epoch)
-        callbacks.on_train_batch_begin(0)
-        while not logs and stop is None:
+
+    def __init__(self, problem: Problem, iterations: int, epochs: int, watched: bool) -> None:
+        self.problem, self._watched = problem, watched
+        self._max_iterations, self._max_epochs = iterations, epochs
+        self.iterations = self._epochs = 0
+
+    def newton(self) -> Iterations:
+        """Warm up, then take Levenberg–Marquardt steps."""
+        problem, minimise = self.problem, levenberg_marquardt.minimise
+        problem.refresh(rough=True)
+        stages = problem.warm_up()
+        try:
+            for _ in stages:
+                end = min(self.iterations + _WARM_UP_ITERATIONS, self._max_iterations)
+                stage = minimise(problem, lambda end=end: end - self.iterations, levenberg_marquardt.ROUGHLY_SETTLED)
+                yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
+        finally:
+            stages.close()
+            problem.refresh()
+        return (yield from self.robustly(lambda: minimise(problem, self._allowance)))
+
+    def robustly(self, optimise: Callable[[], Iterations]) -> Iterations:
+        """Optimise until the readings that are set aside no longer change."""
+        problem = self.problem
+        stop = yield from optimise()
+        for _ in range(_OUTLIER_ROUNDS):
+            wild = problem.find_wild()
+            if np.array_equal(wild, problem.aside):
+                break
+            problem.aside = wild
+            problem.refresh()
+            stop = yield from optimise()
+        return stop
+
+    def run(
+        self,
+        iterations: Iterations,
+        callbacks: keras.callbacks.CallbackList,
+        publish: Callable[[], None],
+        progress: Progress,
+    ) -> Stop:
+        """Run iterations as Keras epochs. `publish` gives the model the present weights."""
+        while self._epochs < self._max_epochs:
+            callbacks.on_epoch_begin(self._epochs)
+            callbacks.on_train_batch_begin(0)
+            logs, stop = self._epoch(iterations, progress)
+            logs = logs or {"loss": self.problem.loss()}
+            if self._watched:
+                publish()
+            callbacks.on_train_batch_end(0, logs)
+            callbacks.on_epoch_end(self._epochs, logs)
+            self._epochs += 1
+            if stop or callbacks.model.stop_training:
+                return stop or Stop.CALLBACK
+        return Stop.LIMIT
+
+    def _epoch(self, iterations: Iterations, progress: Progress) -> tuple[Logs, Stop | None]:
+        while True:
             try:
                 logs = next(iterations)
             except StopIteration as end:
-                stop = end.value
-                break
-            count += 1
-            if count >= max_iterations:
+                return {}, end.value
+            self.iterations += 1
+            progress.update(self.iterations, logs)
+            if self.iterations >= self._max_iterations:
                 iterations.close()
-                stop = Stop.LIMIT
-            elif not logs:
-                progress.update(count, logs)
-        if "loss" not in logs:
-            logs = {"loss": problem.loss(), **logs}
-        publish()
-        callbacks.on_train_batch_end(0, logs)
-        callbacks.on_epoch_end(epoch, logs)
-        progress.update(count, logs)
-        if stop or model.stop_training:
-            return stop or Stop.CALLBACK, count
-    return Stop.LIMIT, count
+                return logs, Stop.LIMIT
+            if logs:
+                return logs, None
+
+    def _allowance(self) -> int:
+        left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)
+        return 1 if self._watched else left

@@ -18,6 +18,7 @@ from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Node
 from tfhybrid.layers.parameter import bounded, count_bounds
+from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import TermNetwork
 
 
@@ -71,14 +72,14 @@ class Bound:
         self.terms = {}
         for name, network in dynamics.networks.items():
             begin = dynamics.begins[name]
-            place = (begin, width - begin - network.size) if width else None
-            self.terms[name] = network.bind(*self._weights[name], place)
+            place = (1 + begin, width - begin - network.size) if width else None
+            self.terms[name] = TermFunction(network, *self._weights[name], place)
 
     def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
         """Return a value whose derivative is 1 in the given unknowns."""
         if not self.width:
             return Dual(value)
-        return Dual(value, tf.constant(np.isin(np.arange(self.width), columns) * 1.0))
+        return Dual(value, tf.constant(np.isin(np.arange(-1, self.width), columns) * 1.0))
 
     def parameters(self, departures: Sequence[tf.Tensor]) -> dict[str, Dual]:
         """Return all parameters, given a column `[batch, 1]` for each `per_experiment` one."""
@@ -122,16 +123,17 @@ class Bound:
 
 
 def unpack(packed: tf.Tensor) -> list[Dual]:
-    """Take `[batch, count, 1 + width]`, values first, apart."""
+    """Take `[batch, count, 1 + width]`, values first, apart.
+
+    A tangent keeps the value's column, which `pack` overwrites: slicing it off and joining it on
+    again would stop XLA from vectorising.
+    """
     rows = tf.unstack(packed, axis=1)
-    if packed.shape[2] == 1:
-        return [Dual(row) for row in rows]
-    return [Dual(*tf.split(row, [1, packed.shape[2] - 1], axis=1)) for row in rows]
+    return [Dual(row) if packed.shape[2] == 1 else Dual(row[:, :1], row) for row in rows]
 
 
 def pack(duals: Sequence[Dual], like: tf.Tensor) -> tf.Tensor:
     """Return `[batch, count, 1 + width]`, with the batch and the width of the packed `like`."""
-    zero = unpack(tf.zeros_like(like[:, :1]))[0]
-    full = [zero + dual for dual in duals]
-    rows = [d.value if d.tangent is None else tf.concat([d.value, d.tangent], axis=1) for d in full]
+    zero, first = tf.zeros_like(like[:, 0]), np.arange(like.shape[2]) == 0
+    rows = [tf.where(first, d.value, zero if d.tangent is None else zero + d.tangent) for d in duals]
     return tf.stack(rows, axis=1)

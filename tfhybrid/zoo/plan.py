@@ -11,11 +11,9 @@ from tfhybrid.equations.tree import names
 from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
 
-# The relative error of a step in everything that is reported.
-TOLERANCE = 1e-9
 # Steps allowed, in all and per node. The explicit method gets few: a system that needs more is
 # stiff, and the implicit method is then quicker.
-EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 100_000, 40
+EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
 
@@ -72,22 +70,24 @@ class Plan:
         """Return the indices that pick outputs at nodes; the two broadcast to two dimensions."""
         return tf.constant(self._place[node] * len(self.dynamics.system.outputs) + output, tf.int32)
 
+    def arguments(
+        self, constants: Any, picks: tf.Tensor, stiff: bool, loosest: float = rollout.TOLERANCE
+    ) -> tuple[tf.Tensor, ...]:
+        """Return what `rollout.program` takes after the point and the noise."""
+        budget = (IMPLICIT_STEPS if stiff else EXPLICIT_STEPS) + STEPS_PER_NODE * self._length
+        settings = tf.constant([self._length, loosest, budget], tf.float64)
+        return constants, settings, self.tensor, self.experiment, picks
+
     def run(
-        self,
-        point: Any,
-        constants: Any,
-        picks: tf.Tensor,
-        *,
-        stiff: bool,
-        derivatives: bool = True,
-        tolerance: float = TOLERANCE,
-        budget: int = IMPLICIT_STEPS,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+        self, point: Any, constants: Any, picks: tf.Tensor, stiff: bool, derivatives: bool = True
+    ) -> tuple[np.ndarray, float]:
         """Return the picked outputs, and the share of the budget of steps that they took."""
-        budget = (budget if stiff else EXPLICIT_STEPS) + STEPS_PER_NODE * self._length
-        settings = np.array([self._length, tolerance, budget])
-        program = rollout.program(self.dynamics, derivatives, stiff)
-        return program(point, constants, settings, self.tensor, self.experiment, picks)
+        for implicit in (True,) if stiff else (False, True):
+            program = rollout.program(self.dynamics, derivatives, implicit)
+            rows, effort = program(point, np.float64(0), *self.arguments(constants, picks, implicit))
+            if float(effort) < 1:
+                break
+        return np.asarray(rows), float(effort)
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         grid = np.zeros((np.prod(self._shape), *values.shape[1:]), values.dtype)

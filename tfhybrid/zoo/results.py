@@ -14,7 +14,7 @@ from tfhybrid.equations.tree import Name
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
 from tfhybrid.zoo.dynamics import Bound, Dynamics
-from tfhybrid.zoo.rollout import term_program
+from tfhybrid.zoo.rollout import TOLERANCE, term_program
 from tfhybrid.zoo.shooting import Shooting, Solution
 from tfhybrid.zoo.study import Study
 
@@ -27,22 +27,23 @@ class Results:
     ) -> None:
         self.dynamics, self.system, self.study, self.solution = dynamics, study.system, study, solution
         self.problem = Shooting(dynamics, study, frozen, solution)
-        self.problem.exact = True
+        self.problem.loosest = TOLERANCE
 
     @cached_property
     def outputs(self) -> np.ndarray:
         """`[nodes, outputs]`."""
-        return self.problem.outputs()[..., 0].copy()
+        return self.problem.outputs()
 
     @cached_property
     def posterior(self) -> Posterior:
-        shared, local, coupling = self.problem.review().posterior
+        shared, local, coupling = self.problem.state().review.posterior
         return Posterior(np.asarray(shared) * self.problem.unknowns.movable, local, coupling)
 
     @property
     def spreads(self) -> np.ndarray:
         """The variance between experiments of each `per_experiment` parameter's free weight."""
-        priors = np.asarray(self.problem.objective.local_prior)[0, len(self.system.free) :]
+        begin = self.dynamics.shared + len(self.system.free)
+        priors = np.asarray(self.problem.objective.prior)[begin : begin + len(self.system.varying)]
         return self.solution.variances[priors]
 
     def term(self, name: str, points: np.ndarray) -> pd.DataFrame:
@@ -87,7 +88,8 @@ class Results:
         def band(*columns: int) -> np.ndarray:
             """Return the sum of some unknowns in each experiment, with its interval."""
             slopes = np.tile(np.isin(np.arange(point.shape[1]), columns) * 1.0, (len(labels), 1, 1))
-            variance = self.posterior.variance(slopes, np.arange(len(labels)))[:, 0]
+            parts = np.split(slopes, [dynamics.shared], axis=2)
+            variance = self.posterior.variance(*parts, np.arange(len(labels)))[:, 0, 0]
             value = point[:, columns].sum(axis=1)
             return np.column_stack([value, *bands.interval(value, np.asarray(variance))])
 

@@ -17,6 +17,10 @@ from tfhybrid.layers.adaptive import Integrator
 from tfhybrid.training.objective import spec
 from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 
+# The relative error of a step in everything that is reported. During a fit, it need only be this
+# far below the noise.
+TOLERANCE, _BELOW_NOISE = 1e-9, float(__import__("os").environ.get("BN", 1e-3))
+
 
 class Fields(NamedTuple):
     """One node of a plan. Each field is `[..., columns]`."""
@@ -46,9 +50,10 @@ def columns(matrix: tf.Tensor) -> list[tf.Tensor]:
 
 @functools.lru_cache(maxsize=64)
 def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[..., Any]:
-    """Return a function of `(point, constants, settings, plan, experiment, picks)`.
+    """Return a function of `(point, noise, constants, settings, plan, experiment, picks)`.
 
-    `settings` is the number of nodes in use, the tolerance and the budget of steps. `experiment`
+    The tolerance follows the relative `noise`. `settings` is the number of nodes in use, the
+    loosest tolerance and the budget of steps. `experiment`
     `[nodes, lanes]` says whose local unknowns apply, and `picks` `[a, b]` are indices into the
     flattened `[nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
     with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
@@ -57,14 +62,9 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
     width = dynamics.shared + dynamics.local if derivatives else 0
     fields = sum(_widths(system))
 
-    @tf.function(jit_compile=True, autograph=False)
-    def compiled(
-        shared: tf.Tensor, constants: tf.Tensor, settings: tf.Tensor, plan: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        return _Rollout(dynamics, shared, constants, width, stiff).run(plan, settings)
-
     signature = [
         spec(1),
+        spec(0),
         tf.TensorSpec([dynamics.constants], tf.float64),
         tf.TensorSpec([3], tf.float64),
         tf.TensorSpec([None, None, fields], tf.float64),
@@ -74,6 +74,7 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
     @tf.function(input_signature=signature, autograph=False)
     def run(
         point: tf.Tensor,
+        noise: tf.Tensor,
         constants: tf.Tensor,
         settings: tf.Tensor,
         plan: tf.Tensor,
@@ -84,8 +85,11 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         if dynamics.local:
             local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
             plan = tf.concat([plan, local], axis=2)
-        outputs, used = compiled(shared, constants, settings, plan)
-        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), used
+        settings = tf.minimum(settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE))
+        # What does not change along the way stays outside XLA, which would compile a kernel for each.
+        rollout = _Rollout(dynamics, shared, constants, settings, width, stiff)
+        outputs, used = tf.function(rollout.run, jit_compile=True, autograph=False)(plan)
+        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), used / rollout.budget
 
     return run
 
@@ -99,22 +103,23 @@ def term_program(dynamics: Dynamics, name: str) -> Callable[..., tf.Tensor]:
     def term(shared: tf.Tensor, constants: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
         bound = Bound(dynamics, shared, constants, dynamics.shared)
         result = bound.terms[name]([Dual(column) for column in columns(points)])
-        return tf.concat([result.value, result.tangent], axis=1)
+        return tf.concat([result.value, result.tangent[:, 1:]], axis=1)
 
     return term
 
 
 class _Rollout:
     def __init__(
-        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int, stiff: bool
+        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, settings: tf.Tensor, width: int, stiff: bool
     ) -> None:
         self.system, self.width = dynamics.system, width
         self.bound = Bound(dynamics, shared, constants, width)
         self.values = Bound(dynamics, shared, constants, 0) if stiff else None
-
-    def run(self, plan: tf.Tensor, settings: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         count, self.tolerance, self.budget = tf.unstack(settings)
-        count, nodes, lanes = tf.cast(count, tf.int32), tf.shape(plan)[0], tf.shape(plan)[1]
+        self.count = tf.cast(count, tf.int32)
+
+    def run(self, plan: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        nodes, lanes = tf.shape(plan)[0], tf.shape(plan)[1]
         shape = [len(self.system.states), 1 + self.width]
 
         def visit(k: tf.Tensor, record: tf.TensorArray, *carried: tf.Tensor) -> tuple[Any, ...]:
@@ -125,8 +130,8 @@ class _Rollout:
         state = tf.ensure_shape(tf.zeros([lanes, *shape], tf.float64), [None, *shape])
         record = tf.TensorArray(tf.float64, nodes, element_shape=element)
         start = tf.constant(0), record, state, state[:, :1, :1], tf.zeros([], tf.float64)
-        _, record, _, _, used = tf.while_loop(lambda k, *_: k < count, visit, start)
-        return record.stack(), used / self.budget
+        _, record, _, _, used = tf.while_loop(lambda k, *_: k < self.count, visit, start)
+        return record.stack(), used
 
     def visit(
         self, entry: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
@@ -178,4 +183,4 @@ class _Rollout:
 
     def as_value(self, values: tf.Tensor) -> tf.Tensor:
         """Pack `[batch, states]` with derivatives of zero."""
-        return tf.pad(values[..., None], [[0, 0], [0, 0], [0, self.width]])
+        return values[..., None] * (np.arange(1 + self.width) == 0)

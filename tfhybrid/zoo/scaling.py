@@ -12,7 +12,9 @@ from tfhybrid.equations.magnitudes import magnitudes, must_not_vanish
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node, names
 from tfhybrid.layers.parameter import placement
-from tfhybrid.training.problem import Prior, Unknowns, _P
+from tfhybrid.layers.term_network import BANDS
+from tfhybrid.training.problem import Prior, Unknowns
+from tfhybrid.training.evidence import _P
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.study import Study
 
@@ -23,9 +25,8 @@ _TIME_CONSTANTS = 4.0
 _TERM_PRIORS = (
     Prior.fixed(10.0),
     Prior(3.0, 1e-3, 100.0),
-    Prior(_P("B0", 1.0), _P("LO", 1e-4), 100.0),
-    Prior(_P("F0", 0.1), _P("LO", 1e-4), 100.0),
-    Prior(_P("I0", 0.1), _P("ILO", 0.1), _P("IHI", 0.1)),
+    Prior(0.1, 1e-3, 3.0),
+    *(Prior(band.prior, _P("LO", 1e-5), 1000.0) for band in BANDS),
 )
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)

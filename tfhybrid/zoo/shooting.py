@@ -7,9 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
-from tfhybrid.training.problem import Problem, _P
+from tfhybrid.training.problem import Problem
+from tfhybrid.training.evidence import _P
+from tfhybrid.training.search import Program
+from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.plan import IMPLICIT_STEPS, TOLERANCE, Plan
+from tfhybrid.zoo.plan import Plan
 from tfhybrid.zoo.scaling import Scaling, unknowns
 from tfhybrid.zoo.study import Study
 
@@ -18,12 +21,9 @@ from tfhybrid.zoo.study import Study
 _MEMORIES = (1 / 30, 1 / 8, 1 / 2)
 # It is let go once that no more than triples its error, or leaves it within a tenth of the data.
 _RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
-# A step's error is kept this far below the noise, and never above the loosest tolerance.
-_BELOW_NOISE, _LOOSEST = 1e-3, 1e-5
+_LOOSEST_TOLERANCE = _P("LT", 1e-5)
 # A term is scaled again if the range of an unmeasured argument changes by this factor.
 _RESCALE = 2.0
-# A trial point gets fewer steps than a reported solution: most that need more are wrong.
-_TRIAL_STEPS = 5_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Shooting(Problem):
         self.plan = Plan(dynamics, study.timeline, study.guess, study.size)
         self._picks = self.plan.picks(readings.chunked(study.node), readings.chunked(study.output))
         layout = unknowns(dynamics, experiments, frozen)
-        self.exact, self.scaling = False, None
+        self.loosest, self.scaling = _LOOSEST_TOLERANCE, None
         if isinstance(start, Solution):
             super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
             self.variances, self.stiff = start.variances, start.stiff
@@ -73,25 +73,34 @@ class Shooting(Problem):
         local = local.reshape(self.unknowns.local.shape)
         return Solution(shared, local, np.asarray(self.constants), self.variances, self.aside, self.stiff)
 
-    def linearize(self, point: tf.Tensor) -> tf.Tensor:
-        return self._run(point, self._picks)
+    def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
+        arguments = self.plan.arguments(self.constants, self._picks, self.stiff, self.loosest)
+        return rollout.program(self.dynamics, True, self.stiff), arguments
 
-    def rows(self) -> tf.Tensor:
-        rows = super().rows()
-        if self._latest_is_current and not self.stiff and float(self._effort) > 0.5:
-            self.stiff = True
-            self.forget()
-            return super().rows()
-        return rows
+    def strengthen(self) -> bool:
+        if self.stiff:
+            return False
+        self.stiff = True
+        self.forget()
+        return True
+
+    def failure(self) -> InputError:
+        failed = ~np.isfinite(self.readings.flat(self.state().rows)).all(axis=1)
+        return InputError(
+            "The equations cannot be integrated to "
+            f"{self.study.timeline.where(self.study.node[failed].min())}: the solution is not "
+            "finite there. Look for a division by zero, a logarithm of zero or unbounded growth, "
+            "and check the guesses, bounds and initial values."
+        )
 
     def outputs(self) -> np.ndarray:
-        """Return every output at every node with its derivatives, `[nodes, outputs, 1 + unknowns]`."""
-        self.rows()
-        nodes, outputs = np.indices(self.study.timeline.readings.shape)
-        return np.asarray(self._run(self.point, self.plan.picks(nodes, outputs)))
+        """Return every output at every node, `[nodes, outputs]`."""
+        picks = self.plan.picks(*np.indices(self.study.timeline.readings.shape))
+        # Derivatives are not needed, but that program is the one that is already compiled.
+        return self.plan.run(self.point, self.constants, picks, self.stiff)[0][..., 0].copy()
 
     def simulated_states(self) -> np.ndarray:
-        return self.outputs()[:, : len(self.study.system.states), 0]
+        return self.outputs()[:, : len(self.study.system.states)]
 
     def warm_up(self) -> Iterator[None]:
         if self.scaling is None:
@@ -99,10 +108,8 @@ class Shooting(Problem):
         try:
             for memory in _MEMORIES:
                 self._follow(memory)
-                self.prepare()
                 yield
                 if self._rescaled():
-                    self.prepare()
                     yield
                 held = self._relative_error()
                 self._follow(None)
@@ -111,34 +118,6 @@ class Shooting(Problem):
         except GeneratorExit:
             self._follow(None)
             raise
-
-    def prepare(self) -> None:
-        failed = ~np.isfinite(self.readings.flat(self.rows())).all(axis=1)
-        if failed.any():
-            raise InputError(
-                f"The equations cannot be integrated to {self.study.timeline.where(self.study.node[failed].min())}: "
-                "the solution is not finite there. Look for a division by zero, a logarithm of "
-                "zero or unbounded growth, and check the guesses, bounds and initial values."
-            )
-
-    def _run(self, point: tf.Tensor, picks: tf.Tensor) -> tf.Tensor:
-        rough = not self.exact and tf.executing_eagerly()
-        tolerance = np.clip(_BELOW_NOISE * self.relative_noise(), TOLERANCE, _LOOSEST)
-        outputs, effort = self.plan.run(
-            point,
-            self.constants,
-            picks,
-            stiff=self.stiff,
-            tolerance=tolerance if rough else TOLERANCE,
-            budget=IMPLICIT_STEPS if point is self.point else _TRIAL_STEPS,
-        )
-        if tf.executing_eagerly():
-            self._effort, self._run_at = effort, point
-        return outputs
-
-    @property
-    def _latest_is_current(self) -> bool:
-        return self._run_at is self.point
 
     def _scale(self, states: np.ndarray) -> None:
         assert self.scaling is not None

@@ -34,11 +34,9 @@ def simulate(
     point = np.append(shared, np.zeros(len(starts) * dynamics.local))
     picks = plan.picks(timeline.node_of_row[:, None], np.arange(len(system.outputs)))
     derivatives = with_bands and dynamics.shared > 0
-    for stiff in (False, True)[results is not None and results.solution.stiff :]:
-        rows, effort = plan.run(point, constants, picks, stiff=stiff, derivatives=derivatives)
-        if effort < 1:
-            break
-    values, slopes = np.asarray(rows)[..., 0], np.asarray(rows)[..., 1:]
+    stiff = results is not None and results.solution.stiff
+    rows, effort = plan.run(point, constants, picks, stiff, derivatives)
+    values, slopes = rows[..., 0], rows[..., 1:]
     failed = ~np.isfinite(values[:, : len(system.states)]).all(axis=1)
     if failed.any():
         cause = "it takes too many steps" if effort >= 1 else "the solution is not finite there"

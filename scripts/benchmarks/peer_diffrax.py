@@ -1,0 +1,112 @@
+"""The drug-action fit with diffrax and optimistix: single shooting and Levenberg–Marquardt.
+
+The peer gets what tfhybrid gets (the known zero, fitted initial values, float64) and more: the true
+noise level, and settings tuned on these very laws. Run this file to repeat that search, on seeds
+that the benchmark does not use.
+"""
+
+import itertools
+import time
+from typing import NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import lineax
+import numpy as np
+import optimistix
+
+jax.config.update("jax_enable_x64", True)
+
+
+class Settings(NamedTuple):
+    units: int = 4
+    prior: float = 1.0
+    tolerance: float = 1e-3
+    solver_tolerance: float = 1e-4
+    cholesky: bool = True
+
+
+def term(weights, n):
+    inner, bias, outer, line = weights
+    x = 2 * n[..., None] - 1
+    return n * (jnp.tanh(x * inner + bias) @ outer + line[0] + line[1] * x[..., 0])
+
+
+def make_fit(settings):
+    def residuals(unknowns, data):
+        (weights, start), (times, readings, deviation, first) = unknowns, data
+
+        def rates(_, y, __):
+            return jnp.array([y[0] * (1 - y[0]) - y[1] * term(weights, y[0]), -y[0] * y[1]])
+
+        tolerance = settings.solver_tolerance
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(rates),
+            diffrax.Tsit5(),
+            times[0],
+            times[-1],
+            0.05,
+            start,
+            saveat=diffrax.SaveAt(ts=times),
+            stepsize_controller=diffrax.PIDController(tolerance, tolerance / 100),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=256,
+            throw=False,
+        )
+        misfit = jnp.nan_to_num((solution.ys - readings) / deviation, nan=1e6, posinf=1e6)
+        decay = [(w - w0) / settings.prior for w, w0 in zip(weights[:3], first, strict=False)]
+        return misfit, decay, weights[3] / 10
+
+    linear = lineax.Normal(lineax.Cholesky()) if settings.cholesky else lineax.QR()
+    solver = optimistix.LevenbergMarquardt(settings.tolerance, settings.tolerance, linear_solver=linear)
+
+    @jax.jit
+    def solve(weights, times, readings, deviation):
+        data = times, readings, deviation, weights
+        found = optimistix.least_squares(
+            residuals, solver, (weights, readings[0]), data, max_steps=100, throw=False
+        )
+        return found.value[0]
+
+    def fit(table, deviation, seed):
+        """Return the learned term as a function."""
+        rng, units = np.random.default_rng(seed), settings.units
+        weights = rng.normal(size=units), rng.normal(size=units), np.zeros(units), np.array([1.0, 0])
+        readings = table[["N", "C"]].to_numpy()
+        inner, bias, outer, line = map(
+            np.asarray, solve(weights, table["time"].to_numpy(), readings, deviation)
+        )
+
+        def learned(n):
+            x = 2 * n[:, None] - 1
+            return n * (np.tanh(x * inner + bias) @ outer + line[0] + line[1] * x[:, 0])
+
+        return learned
+
+    return fit
+
+
+def search():
+    from tfhybrid.zoo import drug_action
+
+    for values in itertools.product((2, 4, 8, 16), (0.1, 0.3, 1.0), (1e-2, 1e-3, 1e-4)):
+        settings = Settings(*values)
+        fit, errors, seconds = make_fit(settings), [], []
+        for law, seed in itertools.product(drug_action.LAWS, range(100, 120)):
+            exact, table = drug_action.simulate(law), drug_action.simulate(law, 0.03, seed)
+            began = time.perf_counter()
+            learned = fit(table, 0.03 * exact[["N", "C"]].mean().to_numpy(), seed)
+            seconds.append(time.perf_counter() - began)
+            n = exact["N"].to_numpy()
+            errors.append(np.mean((learned(n) - drug_action.LAWS[law](n)) ** 2))
+        medians = " ".join(f"{e:.1e}" for e in np.median(np.reshape(errors, (3, -1)), axis=1))
+        print(
+            f"{settings}: median MSE {medians}, {np.sum(~(np.array(errors) <= 1e-2))} above 1e-2, "
+            f"first {seconds[0]:.1f} s, later {np.median(seconds):.4f} s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    search()

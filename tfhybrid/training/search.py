@@ -1,0 +1,143 @@
+"""The Levenberg–Marquardt loop, as one graph around a problem's compiled program."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.training.evidence import Review, review, _P
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, spec
+from tfhybrid.training.posterior import Posterior
+
+# `program(point, noise, *arguments)` is a `tf.function` with an input signature. `noise` is the
+# lowest relative noise level, which says how exact it need be. It returns the rows, NaN where it
+# failed, and the share of its allowed effort that it used.
+Program = Callable[..., tuple[tf.Tensor, tf.Tensor]]
+
+_FIRST_DAMPING, _LEAST_DAMPING = _P("D0", 1e-3), 1e-20
+# Damping falls by up to this factor after a good step; after bad ones it grows ever faster.
+_RELIEF, _FIRST_GROWTH = _P("DEC", 0.03), 4.0
+# In a curved valley, a step that climbs the wall is often followed by one that lands further
+# down. So a step that gains less than this share of its promise may be followed up, this often.
+_DISAPPOINTING, _FOLLOW_UPS = _P("WDR", 0.25), int(_P("WD", 2))
+# A network can creep along a valley for ever. It has stalled when the evidence gains no more than
+# this in so many steps.
+STALLED, PATIENCE = _P("STALL", 0.2), int(_P("PAT", 8))
+_STRAIN = 0.5
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    SETTLED = 1
+    STUCK = 2  # stalled against points where the program fails
+    STRAINED = 3  # the program needs much of its allowed effort at the present point
+    UNDEFINED = 4  # the program fails at the starting point
+
+
+class State(NamedTuple):
+    """Where the loop is. `point` is always the best so far."""
+
+    point: tf.Tensor
+    rows: tf.Tensor
+    review: Review  # of `point`; on a follow-up, its `trial` leads on from the last trial
+    counters: tf.Tensor  # damping, its growth, follow-ups, best evidence, steps since, status
+
+
+_SHAPES = State(
+    spec(1),
+    spec(3),
+    Review(
+        Weighing(spec(3), spec(1)),
+        Posterior(spec(2), spec(3), spec(3)),
+        spec(3),
+        *[spec(1)] * 2,
+        *[spec(0)] * 5,
+    ),
+    tf.TensorSpec([6], tf.float64),
+)
+_EMPTY = tf.nest.map_structure(lambda s: np.zeros([0] * s.shape.rank), _SHAPES)
+
+
+def begin(point: tf.Tensor, variances: np.ndarray) -> State:
+    """Return a state whose first trial, which is always accepted, is the point itself."""
+    first = _EMPTY.review._replace(trial=point, variances=variances, cost=np.float64(np.inf), share=np.float64(1))
+    counters = np.array([_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, Status.RUNNING])
+    return _EMPTY._replace(point=point, review=first, counters=counters)
+
+
+@functools.lru_cache(maxsize=64)
+def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
+    """Return a function of `(state, passes, settled, objective, arguments)`.
+
+    It evaluates up to `passes` trials, and stops once less than `settled` remains to be gained.
+    It returns the state, and the loss and the log evidence after each pass `[passes, 2]`.
+    """
+    signature = [_SHAPES, spec(0), spec(0), OBJECTIVE, tuple(program.input_signature[2:])]
+
+    @tf.function(input_signature=signature, autograph=False)
+    def run(
+        state: State, passes: tf.Tensor, settled: tf.Tensor, objective: Objective, arguments: Any
+    ) -> tuple[State, tf.Tensor]:
+        def body(state: State, logs: tf.Tensor, done: tf.Tensor) -> tuple[Any, ...]:
+            noise = tf.reduce_min(tf.reduce_sum(objective.noise_map * state.review.variances, axis=1))
+            rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
+            state = _advance(state, rows, effort, settled, objective)
+            loss = tf.reduce_sum(objective.counted * tf.square(apart(state.rows)[0] - objective.target))
+            return state, tf.concat([logs, [[loss, state.review.evidence]]], axis=0), done + 1
+
+        shapes = tf.nest.map_structure(lambda s: s.shape, (_SHAPES, spec(2), spec(0)))
+        state, logs, _ = tf.while_loop(
+            lambda state, _, done: (done < passes) & tf.equal(state.counters[-1], 0),
+            body,
+            (state, tf.zeros([0, 2], tf.float64), tf.zeros([], tf.float64)),
+            shape_invariants=shapes,
+            parallel_iterations=1,
+        )
+        return state, logs
+
+    return run
+
+
+def _advance(
+    state: State, rows: tf.Tensor, effort: tf.Tensor, settled: tf.Tensor, objective: Objective
+) -> State:
+    """Judge the trial whose rows these are, and propose the next."""
+    damping, growth, follow_ups, best, idle, _ = tf.unstack(state.counters)
+    last, zero = state.review, tf.zeros_like(damping)
+    fresh = tf.math.is_inf(last.cost)
+    finite = tf.math.is_finite(tf.reduce_sum(rows))
+
+    def gain() -> tf.Tensor:
+        return last.cost - cost(apart(rows)[0] - objective.target, last.trial, last.weighing)
+
+    agreement = tf.cond(fresh, lambda: zero + 0.5, lambda: gain() / last.expected)
+    follow = finite & (agreement < _DISAPPOINTING) & (follow_ups < _FOLLOW_UPS)
+    accept = fresh | (finite & (agreement > 0) & ~follow)
+    relief = tf.maximum(1 - (2 * tf.minimum(agreement, 1.0) - 1) ** 3, _RELIEF)
+    factor = tf.where(accept, relief / last.share, growth)
+    damping = tf.where(follow, damping, tf.maximum(damping * factor, _LEAST_DAMPING))
+    growth = tf.where(accept, zero + _FIRST_GROWTH, tf.where(follow, growth, 2 * growth))
+
+    tried, kept = (last.trial, rows), (state.point, state.rows)
+    looked = tf.cond(accept | follow, lambda: tried, lambda: kept)
+    latest = review(*looked, last.variances, damping, objective)
+    (point, rows), latest = tf.cond(
+        follow, lambda: (kept, last._replace(trial=latest.trial)), lambda: (looked, latest)
+    )
+
+    better = latest.evidence > best + tf.maximum(settled, STALLED)
+    best = tf.where(better, latest.evidence, best)
+    idle = tf.where(better, zero, tf.where(follow, idle, idle + 1))
+    status = zero
+    for condition, code in (
+        (idle >= PATIENCE, Status.STUCK),
+        ((latest.remaining < settled) | (finite & (idle >= PATIENCE)), Status.SETTLED),
+        (fresh & ~finite, Status.UNDEFINED),
+        (accept & (effort > _STRAIN), Status.STRAINED),
+    ):
+        status = tf.where(condition, tf.constant(code.value, tf.float64), status)
+    follow_ups = tf.where(follow, follow_ups + 1, zero)
+    return State(point, rows, latest, tf.stack([damping, growth, follow_ups, best, idle, status]))
