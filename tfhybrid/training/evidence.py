@@ -74,10 +74,7 @@ def review(
 
     squares = by_variance(tf.square(white), weights)
     number = by_variance(objective.used * (1 - uncertainty / noise), determined)
-    # Where less than one weight is determined, MacKay's ratio creeps; this form is exact for a
-    # single weight, and is his ratio otherwise.
-    ratio = 1 + (squares / number - 1) / tf.clip_by_value(number, _P("ACC", 0.1), 1.0)
-    ratio = tf.where(number > _NONE, ratio, tf.ones_like(ratio))
+    ratio = tf.where(number > _NONE, squares / number, tf.ones_like(number))
     ratio = tf.maximum(tf.minimum(ratio, _MOST_CHANGE), 1 / _MOST_CHANGE)
     updated = tf.maximum(tf.minimum(variances * ratio, objective.most), objective.least)
     change = tf.math.divide_no_nan(updated - variances, tf.maximum(updated, variances))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -13,12 +13,21 @@ from tfhybrid.training.problem import Problem
 from tfhybrid.training.search import PATIENCE, STALLED
 from tfhybrid.training.stop import Iterations, Stop
 
-# A method takes steps under one weighing, and yields the best point and its loss after each.
-Method = Callable[[Weighing], Iterator[tuple[tf.Tensor, tf.Tensor]]]
+# A method takes steps under one weighing, and yields the best point, its cost and its loss.
+Method = Callable[[Any], Iterator[tuple[tf.Tensor, ...]]]
 
 _STEPS_PER_ROUND = 200
 _SETTLED = 0.05
 _CORRECTION_PAIRS = 50
+
+
+class Differentiable(Protocol):
+    """What a method needs of a problem."""
+
+    point: tf.Tensor
+
+    def gradient(self, point: tf.Tensor, weighing: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Return the cost, its gradient and the loss."""
 
 
 def minimise(problem: Problem, make_method: Callable[[Problem], Method]) -> Iterations:
@@ -33,12 +42,12 @@ def minimise(problem: Problem, make_method: Callable[[Problem], Method]) -> Iter
             return Stop.CONVERGED
         if version != problem.version:
             method, version = make_method(problem), problem.version
-        for point, loss in itertools.islice(method(weighing), _STEPS_PER_ROUND):
+        for point, _, loss in itertools.islice(method(weighing), _STEPS_PER_ROUND):
             problem.point = point
             yield {"loss": float(loss)}
 
 
-def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
+def descent(problem: Differentiable, optimizer: keras.optimizers.Optimizer) -> Method:
     """Step with a Keras optimiser."""
     # The unknowns are one vector whose size depends on the table, so a copy does the stepping.
     stepper = type(optimizer).from_config(optimizer.get_config())
@@ -56,15 +65,15 @@ def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
         optimizer.iterations.assign_add(1)
         return cost, point, loss
 
-    evaluate = tf.function(problem.gradient, autograph=False)
+    evaluate = tf.function(lambda *given: problem.gradient(*given), autograph=False)
 
-    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
-        lowest, _, loss = evaluate(problem.point, weighing)
-        best = problem.point, loss
+    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, ...]]:
+        cost, _, loss = evaluate(problem.point, weighing)
+        best = problem.point, cost, loss
         while True:
             cost, point, loss = step(weighing)
-            if float(cost) < float(lowest):
-                best, lowest = (point, loss), cost
+            if float(cost) < float(best[1]):
+                best = point, cost, loss
             elif not np.isfinite(cost):
                 position.assign(best[0])
             yield best
@@ -72,7 +81,7 @@ def descent(problem: Problem, optimizer: keras.optimizers.Optimizer) -> Method:
     return steps
 
 
-def lbfgs(problem: Problem) -> Method:
+def lbfgs(problem: Differentiable) -> Method:
     """Step with TensorFlow Probability's L-BFGS."""
     import tensorflow_probability as tfp  # takes a second to import, and few fits need it
 
@@ -93,11 +102,11 @@ def lbfgs(problem: Problem) -> Method:
         )
         return state, problem.gradient(state.position, weighing)[2]
 
-    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, ...]]:
         state, loss = step(weighing, problem.point, tf.constant(1))
-        yield state.position, loss
+        yield state.position, state.objective_value, loss
         while not (state.converged or state.failed):
             state, loss = step(weighing, state, state.num_iterations + 1)
-            yield state.position, loss
+            yield state.position, state.objective_value, loss
 
     return steps

@@ -93,8 +93,7 @@ class LeastSquaresModel(keras.Model):
         progress = Progress(verbose)
         problem = self._pose(x, y, progress)
         optimizer = self.optimizer if self.compiled else None
-        default = _NEWTON_ITERATIONS if self._uses_newton(optimizer) else _GRADIENT_ITERATIONS
-        max_iterations = max_iterations or (sys.maxsize if epochs else default)
+        max_iterations = max_iterations or (sys.maxsize if epochs else self._default_iterations(optimizer))
         epochs = epochs or max_iterations
         trainer = Trainer(problem, max_iterations, epochs, watched=bool(callbacks))
         listeners = keras.callbacks.CallbackList(
@@ -147,11 +146,11 @@ class LeastSquaresModel(keras.Model):
     def _conclude(self, progress: Progress) -> None:
         """Say what else the user should know after a fit."""
 
-    def _uses_newton(self, optimizer: Any) -> bool:
-        return optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt)
+    def _default_iterations(self, optimizer: Any) -> int:
+        return _NEWTON_ITERATIONS if _is_newton(optimizer) else _GRADIENT_ITERATIONS
 
     def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
-        if self._uses_newton(optimizer):
+        if _is_newton(optimizer):
             return trainer.newton()
         method: Any = functools.partial(gradient_methods.descent, optimizer=optimizer)
         if isinstance(optimizer, optimizers.LBFGS):
@@ -168,6 +167,10 @@ class LeastSquaresModel(keras.Model):
         if not np.isfinite(x).all() or np.isinf(y).any() or np.isnan(y).all():
             raise InputError("`x` must be finite, and `y` finite or NaN, with at least one number.")
         return y
+
+
+def _is_newton(optimizer: Any) -> bool:
+    return optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt)
 
 
 def _matrix(values: Any, name: str) -> np.ndarray:

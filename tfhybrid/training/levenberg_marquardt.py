@@ -11,9 +11,9 @@ from tfhybrid.training.problem import Problem
 from tfhybrid.training.search import Status
 from tfhybrid.training.stop import Iterations, Stop
 
-# What may be left to gain, in log probability, so it has no units. A gain of 0.02 is a step of a
-# fifth of a standard error.
-SETTLED, ROUGHLY_SETTLED = _P("SET", 0.02), _P("RSET", 0.5)
+# What may be left to gain, in log probability, so it has no units. A gain of 0.05 is a step of a
+# third of a standard error.
+SETTLED, ROUGHLY_SETTLED = _P("SET", 0.05), _P("RSET", 2.0)
 # The loop comes back about this often, so that progress shows and an interrupt is heard.
 _SECONDS_PER_CALL = 0.5
 _FIRST_PASSES = 30
@@ -37,7 +37,7 @@ def minimise(problem: Problem, allowance: Callable[[], int], settled: float = SE
         problem.settle(state)
         problem.variances = np.asarray(state.review.variances)
         if _P("DBG", 0):
-            print(status, logs[:, 1].round(2), " ".join(f"{v:.2g}" for v in np.sqrt(problem.variances)), np.asarray(state.counters))
+            print(status, len(logs), logs[[0,-1], 1].round(2), " ".join(f"{v:.2g}" for v in np.sqrt(problem.variances)), float(state.review.remaining))
         yield from ({"loss": loss, "log_evidence": evidence} for loss, evidence in logs[opening:].tolist())
         opening = 0
         if status is Status.STRAINED and not problem.strengthen():

@@ -19,6 +19,12 @@ def flatten(variables: list[keras.Variable]) -> np.ndarray:
     return np.concatenate([np.zeros(0), *(np.ravel(v.numpy()) for v in variables)])
 
 
+def unflatten(variables: list[keras.Variable], vector: tf.Tensor) -> list[tf.Tensor]:
+    """Cut a vector into tensors of the variables' shapes and types."""
+    parts = tf.split(vector, [int(np.prod(v.shape)) for v in variables])
+    return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, variables, strict=True)]
+
+
 def assign(variables: list[keras.Variable], values: np.ndarray) -> None:
     """Fill variables from the front of a vector."""
     ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables], dtype=int)
@@ -64,8 +70,7 @@ class NetworkProblem(Problem):
         def one(sample: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(point)
-                parts = zip(tf.split(point, self._sizes), model.trainable_variables, strict=True)
-                weights = [tf.cast(tf.reshape(part, v.shape), v.dtype) for part, v in parts]
+                weights = unflatten(model.trainable_variables, point)
                 output, _ = model.stateless_call(weights, fixed, sample[None])
                 outputs = tf.unstack(tf.cast(tf.reshape(output, [-1]), tf.float64))
             zero = tf.UnconnectedGradients.ZERO

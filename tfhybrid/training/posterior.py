@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfhybrid.training.objective import Objective
 
 # Relative to each diagonal entry: the rounding error of forming the normal equations.
-_JITTER = 1e-14
+_JITTER = 1e-13
 
 
 class Posterior(NamedTuple):
@@ -72,11 +72,12 @@ class NormalEquations:
         added, local_added = tf.split(added + self.rounding, [size, -1], num=2)
         slope, local_slope = tf.split(gradient, [size, -1], num=2)
 
-        local, local_logs = _inverse_factor(self._local, tf.reshape(local_added, [blocks, width]))
-        reduced = tf.matmul(local, self._cross)
+        factor, local, local_logs = _factorise(self._local, tf.reshape(local_added, [blocks, width]))
+        # A product with the inverse would round worse, enough to spoil the next factorisation.
+        reduced = tf.raw_ops.MatrixTriangularSolve(matrix=factor, rhs=self._cross)
         coupling = tf.matmul(local, reduced, transpose_a=True)
         reduced, flat = (tf.reshape(x, [blocks * width, size]) for x in (reduced, coupling))
-        shared, logs = _inverse_factor(self._shared - tf.matmul(reduced, reduced, transpose_a=True), added)
+        _, shared, logs = _factorise(self._shared - tf.matmul(reduced, reduced, transpose_a=True), added)
 
         local_slope = tf.reshape(local_slope, [blocks, width, 1])
         taken = tf.matmul(flat, tf.reshape(local_slope, [-1, 1]), transpose_a=True)
@@ -93,9 +94,9 @@ def _times_gram(factor: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
     return tf.matmul(factor, tf.matmul(factor, vector), transpose_a=True)
 
 
-def _inverse_factor(matrix: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the inverse of the Cholesky factor, and that factor's log determinant."""
+def _factorise(matrix: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Return the Cholesky factor, its inverse and its log determinant."""
     factor = tf.linalg.cholesky(matrix + tf.linalg.diag(added))
     identity = tf.linalg.diag(tf.ones_like(added))
     inverse = tf.raw_ops.MatrixTriangularSolve(matrix=factor, rhs=identity)
-    return inverse, tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)))
+    return factor, inverse, tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)))

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,7 +17,7 @@ from tfhybrid.training.readings import Readings
 
 # Noise, relative to the readings' size. Below the least, the normal equations lose the prior to
 # rounding; exact data end there.
-_FIRST_NOISE, _LEAST_NOISE = 0.1, _P("FLOOR", 1e-6)
+_FIRST_NOISE, _LEAST_NOISE = 0.1, _P("FLOOR", 1e-5)
 
 
 class Prior(NamedTuple):
@@ -71,7 +71,7 @@ class Problem(abc.ABC):
         self.refresh()
 
     @abc.abstractmethod
-    def program(self) -> tuple[search.Program, tuple[tf.Tensor, ...]]:
+    def program(self) -> tuple[search.Program, tuple[Any, ...]]:
         """Return the function that linearises the predictions, and its arguments."""
 
     def warm_up(self) -> Iterator[None]:
@@ -139,10 +139,19 @@ class Problem(abc.ABC):
         )
         self.forget()
 
-    def set_variance(self, channels: np.ndarray, variances: np.ndarray) -> None:
-        """Fix the variance of channels whose noise is `"set"`. It holds from the next `refresh`."""
+    def set_variance(self, channel: int, variance: float) -> None:
+        """Fix the variance of a channel whose noise is `"set"`."""
         self.variances = self.variances.copy()
-        self.variances[channels] = self._least[channels] = self._most[channels] = variances
+        self.variances[channel] = self._least[channel] = self._most[channel] = variance
+        self.refresh()
+
+    def variances_of(self, predicted: np.ndarray) -> np.ndarray:
+        """Return `variances` with the noise scaled to the errors of some other predictions."""
+        squares = ((predicted - self.readings.value) / self.deviations(predicted))[~self.aside] ** 2
+        channel = self.readings.channel[~self.aside]
+        factors = np.tile(np.bincount(channel, squares) / np.bincount(channel), 2)
+        scaled = self.variances * np.append(factors, np.ones(len(self.unknowns.priors)))
+        return np.maximum(scaled, self._least)
 
     def relative_noise(self) -> np.ndarray:
         """Return each measured channel's noise level, relative to its readings."""
@@ -185,11 +194,11 @@ class Problem(abc.ABC):
         with np.errstate(over="ignore"):
             return float(np.mean((self.predicted() - self.readings.value)[kept] ** 2))
 
-    def deviations(self) -> np.ndarray:
+    def deviations(self, predicted: np.ndarray) -> np.ndarray:
         """Return the noise level of each reading."""
         channel = self.readings.channel
         constant, relative = self.variances[: len(self._noise_units)].reshape(2, -1)[:, channel]
-        return np.hypot(constant**0.5, relative**0.5 * np.hypot(self.predicted(), self._floor[channel]))
+        return np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floor[channel]))
 
     def uncertainty(self) -> np.ndarray:
         """Return the variance of each reading's prediction."""
@@ -197,4 +206,5 @@ class Problem(abc.ABC):
 
     def find_wild(self) -> np.ndarray:
         """Mark the readings that the present fit shows to be wild."""
-        return wild_readings(self.readings, self.predicted(), self.deviations(), self.uncertainty(), self.aside)
+        predicted = self.predicted()
+        return wild_readings(self.readings, predicted, self.deviations(predicted), self.uncertainty(), self.aside)

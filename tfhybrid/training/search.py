@@ -17,7 +17,7 @@ from tfhybrid.training.posterior import Posterior
 # failed, and the share of its allowed effort that it used.
 Program = Callable[..., tuple[tf.Tensor, tf.Tensor]]
 
-_FIRST_DAMPING, _LEAST_DAMPING = _P("D0", 1e-3), 1e-20
+_FIRST_DAMPING, _LEAST_DAMPING = _P("D0", 1e-4), 1e-20
 # Damping falls by up to this factor after a good step; after bad ones it grows ever faster.
 _RELIEF, _FIRST_GROWTH = _P("DEC", 0.03), 4.0
 # In a curved valley, a step that climbs the wall is often followed by one that lands further
@@ -101,6 +101,7 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
     return run
 
 
+@tf.function(input_signature=[_SHAPES, spec(3), spec(0), spec(0), OBJECTIVE], autograph=False)
 def _advance(
     state: State, rows: tf.Tensor, effort: tf.Tensor, settled: tf.Tensor, objective: Objective
 ) -> State:
@@ -131,10 +132,10 @@ def _advance(
     better = latest.evidence > best + tf.maximum(settled, STALLED)
     best = tf.where(better, latest.evidence, best)
     idle = tf.where(better, zero, tf.where(follow, idle, idle + 1))
-    status = zero
+    sound, status = finite & tf.math.is_finite(latest.evidence), zero
     for condition, code in (
         (idle >= PATIENCE, Status.STUCK),
-        ((latest.remaining < settled) | (finite & (idle >= PATIENCE)), Status.SETTLED),
+        ((latest.remaining < settled) | (sound & (idle >= PATIENCE)), Status.SETTLED),
         (fresh & ~finite, Status.UNDEFINED),
         (accept & (effort > _STRAIN), Status.STRAINED),
     ):

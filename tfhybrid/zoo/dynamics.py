@@ -122,6 +122,11 @@ class Bound:
         return pack([scope(tree) for tree in trees.values()], state)
 
 
+def columns(matrix: tf.Tensor) -> list[tf.Tensor]:
+    """Take `[batch, count]` apart into columns `[batch, 1]`."""
+    return tf.split(matrix, matrix.shape[1], axis=1) if matrix.shape[1] else []
+
+
 def unpack(packed: tf.Tensor) -> list[Dual]:
     """Take `[batch, count, 1 + width]`, values first, apart.
 

@@ -13,6 +13,7 @@ from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.description import Description
+from tfhybrid.equations.magnitudes import magnitudes
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.layers.right_hand_side import unknown_layers
@@ -22,7 +23,7 @@ from tfhybrid.training.progress import Progress
 from tfhybrid.zoo import serving, simulation, storage
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.results import Results
-from tfhybrid.zoo.scaling import constants_of
+from tfhybrid.zoo.scaling import constants_of, known_constants
 from tfhybrid.zoo.shooting import Shooting, Solution
 from tfhybrid.zoo.study import Study
 
@@ -39,7 +40,7 @@ class ODEModel(LeastSquaresModel):
     """
 
     def __init__(self, equations: dict[str, str] | None = None, **description: Any) -> None:
-        system = System(Description.checked(equations=equations, **description))
+        system = System(type(self)._built_from(Description.checked(equations=equations, **description)))
         super().__init__(autocast=False)
         self.system, self.dynamics = system, Dynamics(system)
         self.terms, self.parameters = unknown_layers(system, "float64")
@@ -51,11 +52,7 @@ class ODEModel(LeastSquaresModel):
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the measured columns."""
         results = self._fit_results()
-        timeline = results.study.timeline
-        frame = timeline.frame.copy()
-        for index, name in zip(results.study.measured, results.study.names, strict=True):
-            frame[timeline.columns.title(name)] = results.outputs[timeline.node_of_row, index]
-        return frame
+        return results.study.table_with(results.outputs)
 
     def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
         """Return the table with each state and observed column predicted, with a 95% interval."""
@@ -98,7 +95,7 @@ class ODEModel(LeastSquaresModel):
         """Return what is wrong with the fit; an empty list if nothing is."""
         results = self._fit_results()
         assert self.stop_reason is not None
-        return diagnosis.not_converged(self.stop_reason) + results.findings(self._surrogate_fit())
+        return diagnosis.not_converged(self.stop_reason) + results.findings()
 
     def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """`predict` on named column vectors, inside a graph."""
@@ -159,9 +156,10 @@ class ODEModel(LeastSquaresModel):
         for finding in self.diagnose() if progress.verbose else ():
             progress.say(str(finding))
 
-    def _surrogate_fit(self) -> np.ndarray | None:
-        """Return a surrogate's prediction of each reading, if the model has a surrogate."""
-        return None
+    @staticmethod
+    def _built_from(description: Description) -> Description:
+        """Return the description with whatever its recipe implies."""
+        return description
 
     def _weights(self, name: str) -> list[Any]:
         return [getattr(layer, name) for layer in (*self.terms, *self.parameters)]
@@ -200,8 +198,11 @@ class ODEModel(LeastSquaresModel):
         return np.arange(len(system.states) if system.observed else 0, len(system.outputs))
 
     def _server(self) -> serving.Server:
-        solution = self._current() if self.dynamics.shared else None
-        return serving.Server(self.dynamics, solution, self._measured())
+        if self.dynamics.shared:
+            shared, constants = self._current().shared, self._current().constants
+        else:
+            shared, constants = np.zeros(0), known_constants(self.system, magnitudes(self.system, {}, 1.0))
+        return serving.Server(self.dynamics, shared, constants, self._measured())
 
     def _table(self, x: Any, y: Any) -> pd.DataFrame:
         if y is not None:

@@ -18,6 +18,10 @@ EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 _CLOCK_STEPS = 100
 
 
+def budget(stiff: bool, nodes: int) -> int:
+    return (IMPLICIT_STEPS if stiff else EXPLICIT_STEPS) + STEPS_PER_NODE * nodes
+
+
 def step_share(dynamics: Dynamics) -> float:
     """Return the longest step, as a fraction of its experiment."""
     return 1 / _CLOCK_STEPS if any("t" in names(t) for t in dynamics.system.rates.values()) else 1.0
@@ -74,8 +78,7 @@ class Plan:
         self, constants: Any, picks: tf.Tensor, stiff: bool, loosest: float = rollout.TOLERANCE
     ) -> tuple[tf.Tensor, ...]:
         """Return what `rollout.program` takes after the point and the noise."""
-        budget = (IMPLICIT_STEPS if stiff else EXPLICIT_STEPS) + STEPS_PER_NODE * self._length
-        settings = tf.constant([self._length, loosest, budget], tf.float64)
+        settings = tf.constant([self._length, loosest, budget(stiff, self._length)], tf.float64)
         return constants, settings, self.tensor, self.experiment, picks
 
     def run(

@@ -112,8 +112,8 @@ class Results:
         table = np.reshape(list(found.values()), (-1, 3))
         return pd.DataFrame(table, pd.Index(list(found), name="name"), ["value", "lower", "upper"])
 
-    def findings(self, surrogate: np.ndarray | None) -> list[Finding]:
-        """Judge the fit, and a surrogate's predictions of the readings if there is one."""
+    def findings(self) -> list[Finding]:
+        surrogate = self.solution.surrogate
         study, timeline, aside = self.study, self.study.timeline, self.solution.aside
         experiment, value = study.readings.block, study.readings.value
         readings = pd.DataFrame(
@@ -128,7 +128,7 @@ class Results:
         found = []
         for channel, name in enumerate(study.names):
             kept = (study.readings.channel == channel) & ~aside
-            error = None if surrogate is None else np.sqrt(np.mean((surrogate - value)[kept] ** 2))
+            error = np.sqrt(np.mean((surrogate - value)[kept] ** 2)) if surrogate.size else None
             found += diagnosis.poor_fit(name, readings[kept], error)
         wild = [
             f"{self.system.outputs[study.output[i]]} = {value[i]:g} at {timeline.where(study.node[i])}"

@@ -15,7 +15,7 @@ from tfhybrid.equations.dual import Dual
 from tfhybrid.equations.system import System
 from tfhybrid.layers.adaptive import Integrator
 from tfhybrid.training.objective import spec
-from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
+from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
 
 # The relative error of a step in everything that is reported. During a fit, it need only be this
 # far below the noise.
@@ -41,11 +41,6 @@ class Fields(NamedTuple):
 
 def _widths(system: System) -> list[int]:
     return [1] * 4 + [len(system.inputs)] * 3 + [len(system.states)] * 3 + [len(system.free)] * 2
-
-
-def columns(matrix: tf.Tensor) -> list[tf.Tensor]:
-    """Take `[batch, count]` apart into columns `[batch, 1]`."""
-    return tf.split(matrix, matrix.shape[1], axis=1) if matrix.shape[1] else []
 
 
 @functools.lru_cache(maxsize=64)

@@ -72,6 +72,11 @@ def constants_of(
     return np.concatenate([*frames, list(system.known.values()), state_sizes])
 
 
+def known_constants(system: System, sizes: Mapping[str, float]) -> np.ndarray:
+    """Return the constants of a system that has nothing to fit."""
+    return constants_of(system, [], [sizes[state] for state in system.states])
+
+
 class Scaling:
     """Chooses the layers' frames for a study. Those of `frozen` layers are given."""
 

@@ -35,7 +35,8 @@ class Solution:
     constants: np.ndarray
     variances: np.ndarray
     aside: np.ndarray
-    stiff: bool = False
+    stiff: bool
+    surrogate: np.ndarray  # a UPINN's prediction of each reading; empty for a UDE
 
 
 class Shooting(Problem):
@@ -64,14 +65,12 @@ class Shooting(Problem):
             self.stiff, self.scaling = False, Scaling(dynamics, study, frozen)
             self._scale(self.scaling.states())
             if self.scaling.needs_simulation:
-                self._follow(_MEMORIES[0])
-                self._scale(self.scaling.states(self.simulated_states()))
-                self._follow(None)
+                self._scale(self.first_states())
 
     def solution(self) -> Solution:
         shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
         local = local.reshape(self.unknowns.local.shape)
-        return Solution(shared, local, np.asarray(self.constants), self.variances, self.aside, self.stiff)
+        return Solution(shared, local, np.asarray(self.constants), self.variances, self.aside, self.stiff, np.zeros(0))
 
     def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
         arguments = self.plan.arguments(self.constants, self._picks, self.stiff, self.loosest)
@@ -101,6 +100,20 @@ class Shooting(Problem):
 
     def simulated_states(self) -> np.ndarray:
         return self.outputs()[:, : len(self.study.system.states)]
+
+    def first_states(self) -> np.ndarray:
+        """Return the states `[nodes, states]` as far as they are known before any training."""
+        if self.scaling is None:
+            integrated = self.simulated_states()
+            if np.isfinite(integrated).all():
+                return integrated
+        scaling = self.scaling or Scaling(self.dynamics, self.study, {})
+        if not scaling.unmeasured.any():
+            return scaling.states()
+        self._follow(_MEMORIES[0])
+        states = scaling.states(self.simulated_states())
+        self._follow(None)
+        return states
 
     def warm_up(self) -> Iterator[None]:
         if self.scaling is None:

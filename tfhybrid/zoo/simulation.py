@@ -12,7 +12,7 @@ from tfhybrid.errors import InputError
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.plan import Plan
 from tfhybrid.zoo.results import Results
-from tfhybrid.zoo.scaling import constants_of, sizes_in
+from tfhybrid.zoo.scaling import known_constants, sizes_in
 from tfhybrid.zoo.study import first_values, state_readings
 
 
@@ -28,7 +28,7 @@ def simulate(
     plan = Plan(dynamics, timeline, starts, np.zeros_like(starts))
     if results is None:
         sizes = sizes_in(system, timeline, timeline.readings)
-        shared, constants = np.zeros(0), constants_of(system, [], [sizes[s] for s in system.states])
+        shared, constants = np.zeros(0), known_constants(system, sizes)
     else:
         shared, constants = results.solution.shared, results.solution.constants
     point = np.append(shared, np.zeros(len(starts) * dynamics.local))

@@ -1,0 +1,68 @@
+"""A fit inside a `.keras` file: the training table, the solution and why training stopped.
+
+It is all plain arrays and JSON. The posterior is computed again from them after loading.
+"""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfhybrid.equations.system import System
+from tfhybrid.errors import InputError
+from tfhybrid.training.stop import Stop
+from tfhybrid.zoo.shooting import Solution
+from tfhybrid.zoo.study import Study
+
+FORMAT = 1
+
+
+def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop | None) -> None:
+    store["format"] = np.array(FORMAT)
+    if study is None or solution is None or stop is None:
+        return
+    frame = study.timeline.frame
+    record = {
+        "stop": stop.name,
+        "names": frame.columns.tolist(),
+        "columns": [_column(frame[name]) for name in frame.columns],
+        "index": [_column(frame.index.get_level_values(i)) for i in range(frame.index.nlevels)],
+        "index_names": list(frame.index.names),
+    }
+    store["record"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+    store["guess"], store["size"] = study.guess, study.size
+    for name, value in dataclasses.asdict(solution).items():
+        store[name] = np.asarray(value)
+
+
+def read(store: Any, system: System) -> tuple[Study | None, Solution | None, Stop | None]:
+    version = int(np.asarray(store["format"]))
+    if version > FORMAT:
+        raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
+    if "record" not in store.keys():  # noqa: SIM118 (Keras's store has no `in`)
+        return None, None, None
+    record = json.loads(np.asarray(store["record"]).tobytes())
+    frame = pd.concat([_series(column) for column in record["columns"]], axis=1)
+    frame.columns = [tuple(name) if isinstance(name, list) else name for name in record["names"]]
+    levels, names = [_series(level) for level in record["index"]], record["index_names"]
+    frame.index = pd.MultiIndex.from_arrays(levels, names=names) if names[1:] else pd.Index(levels[0], name=names[0])
+    study = Study(system, frame)
+    study.guess, study.size = np.asarray(store["guess"]), np.asarray(store["size"])
+    arrays: dict[str, Any] = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)}
+    return study, Solution(**arrays | {"stiff": bool(arrays["stiff"])}), Stop[record["stop"]]
+
+
+def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
+    cells = [None if blank else cell for cell, blank in zip(values.tolist(), values.isna(), strict=True)]
+    return {"type": str(values.dtype), "cells": cells}
+
+
+def _series(column: dict[str, Any]) -> pd.Series:
+    cells = pd.Series(column["cells"], dtype=object)
+    try:
+        return cells.astype(column["type"])
+    except (TypeError, ValueError):
+        # A carried column of a type that text cannot rebuild, such as intervals, stays text.
+        return cells

@@ -78,6 +78,14 @@ class Study:
         for index, state in enumerate(system.free):
             self.guess[:, index], self.size[:, index] = self._initial(system.states.index(state))
 
+    def table_with(self, outputs: np.ndarray) -> pd.DataFrame:
+        """Return the table with `outputs` `[nodes, outputs]` in its measured columns."""
+        timeline = self.timeline
+        frame = timeline.frame.copy()
+        for index, name in zip(self.measured, self.names, strict=True):
+            frame[timeline.columns.title(name)] = outputs[timeline.node_of_row, index]
+        return frame
+
     def _check(self) -> None:
         system, timeline = self.system, self.timeline
         unused = [str(column) for column in timeline.columns.unused]

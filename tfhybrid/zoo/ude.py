@@ -1,7 +1,6 @@
 """Universal differential equations."""
 
-from typing import Any
-
+from tfhybrid.equations.description import Description
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.zoo.ode_model import ODEModel
@@ -19,7 +18,8 @@ class UDE(ODEModel):
         0.693
     """
 
-    def __init__(self, equations: dict[str, str] | None = None, **description: Any) -> None:
-        super().__init__(equations, **description)
-        if self.system.description.recipe == "paper":
+    @staticmethod
+    def _built_from(description: Description) -> Description:
+        if description.recipe == "paper":
             raise InputError('recipe="paper" is the training of the UPINN paper. Use zoo.UPINN.')
+        return description

@@ -1,0 +1,64 @@
+"""How far a surrogate is from solving an equation, by automatic differentiation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfhybrid.layers.base import register
+from tfhybrid.layers.rate_layer import RateLayer
+
+
+def with_time_derivative(
+    function: Callable[[tf.Tensor], tf.Tensor], t: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return `function(t)` `[batch, columns]` and its derivative in `t` `[batch, 1]`.
+
+    The second backward pass transposes the first, which gives all columns at once.
+    """
+    with tf.GradientTape(watch_accessed_variables=False) as outer:
+        with tf.GradientTape(watch_accessed_variables=False) as inner:
+            inner.watch(t)
+            y = function(t)
+        probe = tf.ones_like(y)
+        outer.watch(probe)
+        pulled = inner.gradient(y, t, probe, tf.UnconnectedGradients.ZERO)
+    return y, outer.gradient(pulled, probe, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+
+
+@register
+class ODEResidual(RateLayer):
+    """`du/dt - rhs(t, u)`, where `u = surrogate(t)`.
+
+    Args:
+        surrogate: A layer from `[batch, 1 + inputs]`, time first, to `[batch, states]`.
+        rhs: A layer that takes `[t, y, *inputs]` to `dy/dt`, such as `RightHandSide`.
+
+    Shapes: `t` `[batch, 1]`, or `[t, inputs]`, to `[batch, states]`. Inputs reach both layers, and
+    count as constant in time.
+
+    Example:
+        >>> from tfhybrid.layers import RightHandSide, Surrogate
+        >>> residual = ODEResidual(Surrogate(1), RightHandSide({"N": "N*(1 - N)"}))
+        >>> residual(tf.zeros((5, 1), "float64")).shape
+        TensorShape([5, 1])
+    """
+
+    def __init__(self, surrogate: keras.layers.Layer, rhs: keras.layers.Layer, **kwargs: Any) -> None:
+        super().__init__(rhs, **kwargs)
+        self.surrogate = surrogate
+
+    def build(self, input_shape: Any) -> None:
+        t, *drives = input_shape if isinstance(input_shape[0], list | tuple) else [input_shape]
+        y = self.surrogate(tf.zeros((1, sum(shape[1] for shape in (t, *drives))), self.compute_dtype))
+        self.build_rhs([t, y.shape, *drives])
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        t, *drives = tf.nest.flatten(inputs)
+        y, slope = with_time_derivative(lambda t: self.surrogate(tf.concat([t, *drives], 1)), t)
+        return slope - self.rhs([t, y, *drives])
+
+    def get_config(self) -> dict[str, Any]:
+        surrogate = keras.saving.serialize_keras_object(self.surrogate)
+        return {**super().get_config(), "surrogate": surrogate}

@@ -1,0 +1,103 @@
+"""A network that stands for the solution of a differential equation."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.errors import InputError
+from tfhybrid.layers.base import Float64Layer, register
+
+# The units of `basis`: how many, how much they crowd toward the start, and each one's slope times
+# the distance to its neighbours. At this overlap they follow a smooth curve to about seven digits.
+BASIS_SIZE, _CROWDING, _OVERLAP = eval(__import__('os').environ.get('BU','40,3,.27'))
+
+
+def basis(tau: tf.Tensor) -> tf.Tensor:
+    """Return a surrogate's fixed hidden layer `[points, BASIS_SIZE]` at `tau` `[points, 1]`.
+
+    Its tanh units cover [-1, 1], and crowd toward -1, where a dose has just set off a transient.
+    They are mixed to be orthonormal; as they are, the normal equations could not tell them apart.
+    """
+    slopes, biases, mixing = _basis_weights()
+    return tf.matmul(tf.tanh(tau * slopes + biases), mixing)
+
+
+@functools.cache
+def _basis_weights() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def crowded(even: np.ndarray) -> np.ndarray:
+        return 2 * np.sinh(_CROWDING * even) / np.sinh(_CROWDING) - 1
+
+    centres = crowded(np.linspace(-0.1, 1.1, BASIS_SIZE - 1))
+    slopes = _OVERLAP / np.gradient(centres)
+    # One more unit, with no slope, is the constant.
+    slopes, biases = np.append(slopes, 0.0), np.append(-slopes * centres, 1.0)
+    samples = np.tanh(crowded(np.linspace(0, 1, 400))[:, None] * slopes + biases)
+    _, sizes, directions = np.linalg.svd(samples / len(samples) ** 0.5, full_matrices=False)
+    if __import__('os').environ.get('DBG'): print(sizes[-3:])
+    return slopes, biases, directions.T / sizes
+
+
+@register
+class Surrogate(Float64Layer):
+    """A smooth network from time, and any other coordinates, to the states.
+
+    Args:
+        states: The number of outputs.
+        units: Widths of the tanh layers.
+        low, high: The range of each coordinate, which is scaled to [0, 1].
+        scale: The typical size of each state.
+        seed: Of the first weights.
+
+    Shapes: `[batch, coordinates]`, time first, to `[batch, states]`.
+
+    Example:
+        >>> Surrogate(2, high=24.0)(np.zeros((5, 1))).shape
+        TensorShape([5, 2])
+    """
+
+    def __init__(
+        self,
+        states: int,
+        units: Sequence[int] = (16,),
+        low: float | Sequence[float] = 0.0,
+        high: float | Sequence[float] = 1.0,
+        scale: float | Sequence[float] = 1.0,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not np.all(np.less(low, high)):
+            raise InputError(f"`low` must be below `high`, got {low} and {high}.")
+        self.states, self.units, self.seed = states, tuple(units), seed
+        self.low, self.high, self.scale = (np.array(x, dtype=float) for x in (low, high, scale))
+        self.stack = [
+            keras.layers.Dense(
+                width,
+                activation="tanh" if depth < len(units) else None,
+                kernel_initializer=keras.initializers.GlorotNormal(seed if seed is None else seed + depth),
+                dtype=self.dtype_policy,
+            )
+            for depth, width in enumerate((*units, states))
+        ]
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        for layer, width in zip(self.stack, (input_shape[-1], *self.units), strict=True):
+            layer.build((None, width))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        x = (inputs - self.low) / (self.high - self.low)
+        for layer in self.stack:
+            x = layer(x)
+        return x * self.scale
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[:-1], self.states)
+
+    def get_config(self) -> dict[str, Any]:
+        ranges = {name: getattr(self, name).tolist() for name in ("low", "high", "scale")}
+        sizes = {"states": self.states, "units": list(self.units), "seed": self.seed}
+        return {**super().get_config(), **sizes, **ranges}

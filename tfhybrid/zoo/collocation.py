@@ -1,0 +1,181 @@
+"""Fitting by a surrogate and the equations' residual: the problem that a UPINN solves."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.errors import InputError
+from tfhybrid.layers.ode_residual import with_time_derivative
+from tfhybrid.layers.surrogate import BASIS_SIZE, basis
+from tfhybrid.training.evidence import _P
+from tfhybrid.training.problem import Prior, Problem, Unknowns
+from tfhybrid.training.readings import Readings
+from tfhybrid.training.search import Program
+from tfhybrid.zoo import surrogate_rows
+from tfhybrid.zoo.mesh import Mesh, Points
+from tfhybrid.zoo.shooting import Shooting, Solution
+from tfhybrid.zoo.surrogate_rows import Sites
+
+# Twice as many collocation points as weights, crowded toward the ends and most toward the start.
+_COUNT = 2 * BASIS_SIZE
+COLLOCATION = 2 * (1 - np.cos(np.pi * (np.arange(_COUNT) + 0.5) / _COUNT)) ** 1.25 / 2**1.25 - 1
+_SURROGATE_PRIOR = Prior.fixed(_P("SP", 10.0))
+# The slack of the equations is a residual, times half its piece, in units of its state. It starts
+# loose, and tightens in stages to a fraction of the noise, so that it cannot explain the data.
+_FIRST_SLACK, _TIGHTEN, _OF_NOISE = _P("FS", 0.03), _P("TI", 30.0), _P("ON", 0.3)
+_STAGES = 12
+# A piece whose residuals cost more than one reading's error is halved, unless they are this small.
+_FINE_ENOUGH = _P("FE", 1e-5)
+MAX_ENTRIES = 250_000_000
+
+
+class Collocation(Problem):
+    """Predicts the readings by a surrogate, which is asked to solve the equations.
+
+    Args:
+        integrated: The same fit by integration, which gives the scaling and the starting point.
+    """
+
+    def __init__(self, integrated: Shooting) -> None:
+        self.integrated, self.study, self.dynamics = integrated, integrated.study, integrated.dynamics
+        self._slack = _FIRST_SLACK
+        mesh = Mesh.at_events(self.study.timeline)
+        self._lay_out(mesh, integrated.solution(), mesh.interpolate(integrated.first_states(), mesh.spread(COLLOCATION)))
+
+    def program(self) -> tuple[Program, tuple[Any, ...]]:
+        return surrogate_rows.program(self.dynamics), self._arguments
+
+    def failure(self) -> InputError:
+        return InputError(
+            "The equations are not finite along a curve through the readings. Look for a division "
+            "by zero or the logarithm of a value near zero, or fit a UDE."
+        )
+
+    def solution(self) -> Solution:
+        shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
+        local = local.reshape(self.unknowns.local.shape)[:, : self.dynamics.local]
+        measured = self.readings.measured
+        return dataclasses.replace(
+            self.integrated.solution(),
+            shared=shared,
+            local=local,
+            variances=np.delete(self.variances, self._own_variances),
+            aside=self.aside[measured],
+            surrogate=self.predicted()[measured],
+        )
+
+    def warm_up(self) -> Iterator[None]:
+        for _ in range(_STAGES):
+            yield
+            wanted = max(_OF_NOISE * self.relative_noise().min(), self._slack / _TIGHTEN)
+            tight = wanted > self._slack / 2
+            squares = np.bincount(self._piece, self.predicted()[~self.readings.measured] ** 2)
+            size = np.sqrt(squares / np.bincount(self._piece))
+            # Under a loose slack the data also pull on the residual, so only a large one counts.
+            coarse = (squares**0.5 if tight else size) > self._slack
+            if _P("DBG", 0): print("slack", self._slack, squares**.5/self._slack, self.relative_noise())
+            if finer := self.mesh.bisected(coarse & (size > _FINE_ENOUGH)):
+                self._lay_out(finer, self.solution(), self._states_at(finer.spread(COLLOCATION), finer))
+            elif tight:
+                return
+            else:
+                self._set_slack(wanted)
+
+    def _lay_out(self, mesh: Mesh, start: Solution, states: np.ndarray) -> None:
+        """Pose the problem on a mesh, with a surrogate near `states` at the collocation points."""
+        self.mesh, study, known = mesh, self.study, self.integrated.unknowns
+        count, pieces = len(study.system.states), mesh.rank.max() + 1
+        self._sizes = start.constants[-count:]
+        readings, picks, order = self._residuals()
+        width = pieces * count * BASIS_SIZE
+        if len(picks) * (width + len(start.shared)) > MAX_ENTRIES:
+            raise InputError(
+                f"This table needs more than {MAX_ENTRIES:,} derivatives as a UPINN. Fit a UDE."
+            )
+        design, _ = _basis_at(COLLOCATION)
+        targets = np.reshape(states / self._sizes, (-1, _COUNT, count)).transpose(0, 2, 1)
+        weights = np.zeros((len(start.local), pieces, count, BASIS_SIZE))
+        weights[mesh.experiment, mesh.rank] = targets @ np.linalg.pinv(design).T
+        local = np.hstack([start.local, weights.reshape(len(weights), -1)])
+        groups = np.pad(known.local, [(0, 0), (0, width)], constant_values=len(known.priors))
+        unknowns = Unknowns([*known.priors, _SURROGATE_PRIOR], known.shared, groups, known.movable)
+        aside = np.append(start.aside, np.zeros(len(order) - len(start.aside), bool))[order]
+        super().__init__(readings, unknowns, np.append(start.shared, local), aside)
+
+        channel = len(study.names)
+        self._own_variances = [channel, 2 * channel + 1, len(self.variances) - 1]
+        self.variances[np.delete(np.arange(len(self.variances)), self._own_variances)] = start.variances
+        initial = tf.constant(np.hstack([study.guess, study.size]))
+        picks = tf.constant(readings.chunked(picks), tf.int32)
+        self._arguments = tf.constant(start.constants), *self._sites(pieces), initial, picks
+        self._set_slack(self._slack)
+
+    def _residuals(self) -> tuple[Readings, np.ndarray, np.ndarray]:
+        """Return the readings with the equations' residuals as one more channel.
+
+        Also returned are their rows in the program's output, and the order that sorted them.
+        """
+        study, mesh = self.study, self.mesh
+        count, outputs, measured = len(study.system.states), len(study.system.outputs), study.readings
+        self._nodes, site = np.unique(study.node, return_inverse=True)
+        every = np.arange(len(mesh.begin))
+        piece = np.append(np.repeat(every, _COUNT * count), np.repeat(every, count))
+        block = np.append(measured.block, mesh.experiment[piece])
+        order = np.argsort(block, kind="stable")
+        self._piece = piece[np.argsort(mesh.experiment[piece], kind="stable")]
+        picks = np.append(site * outputs + study.output, len(self._nodes) * outputs + np.arange(len(piece)))
+        value = np.append(measured.value, np.zeros(len(piece)))
+        channel = np.append(measured.channel, np.full(len(piece), len(study.names)))
+        return Readings(value[order], channel[order], block[order], (*measured.noise, "set")), picks[order], order
+
+    def _sites(self, pieces: int) -> list[Sites]:
+        mesh = self.mesh
+
+        def sites(points: Points, other: Any, added: np.ndarray, weight: Any) -> Sites:
+            values, _ = _basis_at(points.tau)
+            floats = (
+                np.eye(pieces)[mesh.rank[points.piece]],
+                np.column_stack([points.time, points.inputs]),
+                values,
+                other + 0 * values,
+                added,
+                weight + 0 * values[:, :1],
+            )
+            return Sites(tf.constant(mesh.experiment[points.piece], tf.int32), *map(tf.constant, floats))
+
+        readings, inside, starts = mesh.at_nodes(self._nodes), mesh.spread(COLLOCATION), mesh.spread(-np.ones(1))
+        half = (mesh.end - mesh.begin)[inside.piece, None] / 2
+        return [
+            sites(readings, 0.0, readings.offset, 1.0),
+            sites(inside, _basis_at(inside.tau)[1] / half, inside.rates, half),
+            # A jump is held as firmly as the mean residual of a piece.
+            sites(starts, _basis_at(np.ones(1))[0], mesh.jump, _COUNT**0.5),
+        ]
+
+    def _states_at(self, points: Points, mesh: Mesh) -> np.ndarray:
+        """Read the surrogate at the points of another mesh."""
+        own = self.mesh.locate(mesh.experiment[points.piece], points.time)
+        local = np.asarray(self.point)[self.dynamics.shared :].reshape(self.unknowns.local.shape)
+        weights = local[:, self.dynamics.local :].reshape(len(local), -1, len(self._sizes), BASIS_SIZE)
+        chosen = weights[self.mesh.experiment[own[0]], self.mesh.rank[own[0]]]
+        return np.einsum("psb,pb->ps", chosen, _basis_at(own[1])[0]) * self._sizes
+
+    def _set_slack(self, slack: float) -> None:
+        self._slack = slack
+        self.set_variance(len(self.study.names), slack**2)
+
+
+def _basis_at(tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the basis and its derivative in `tau`."""
+    values, slopes = _differentiated()(tau[:, None])
+    return np.asarray(values), np.asarray(slopes)
+
+
+@functools.cache
+def _differentiated() -> Any:
+    signature = [tf.TensorSpec([None, 1], tf.float64)]
+    return tf.function(lambda tau: with_time_derivative(basis, tau), signature, autograph=False)
