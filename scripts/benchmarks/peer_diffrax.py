@@ -59,7 +59,9 @@ def make_fit(settings):
         return misfit, decay, weights[3] / 10
 
     linear = lineax.Normal(lineax.Cholesky()) if settings.cholesky else lineax.QR()
-    solver = optimistix.LevenbergMarquardt(settings.tolerance, settings.tolerance, linear_solver=linear)
+    solver = optimistix.LevenbergMarquardt(
+        settings.tolerance, settings.tolerance, linear_solver=linear
+    )
 
     @jax.jit
     def solve(weights, times, readings, deviation):
@@ -72,7 +74,12 @@ def make_fit(settings):
     def fit(table, deviation, seed):
         """Return the learned term as a function."""
         rng, units = np.random.default_rng(seed), settings.units
-        weights = rng.normal(size=units), rng.normal(size=units), np.zeros(units), np.array([1.0, 0])
+        weights = (
+            rng.normal(size=units),
+            rng.normal(size=units),
+            np.zeros(units),
+            np.array([1.0, 0]),
+        )
         readings = table[["N", "C"]].to_numpy()
         inner, bias, outer, line = map(
             np.asarray, solve(weights, table["time"].to_numpy(), readings, deviation)

@@ -48,7 +48,9 @@ def outliers(descriptions: Sequence[str]) -> list[Finding]:
     return [Finding("outliers", message)]
 
 
-def poor_fit(name: str, readings: pd.DataFrame, surrogate_error: float | None = None) -> list[Finding]:
+def poor_fit(
+    name: str, readings: pd.DataFrame, surrogate_error: float | None = None
+) -> list[Finding]:
     """Judge the integrated model on one column.
 
     Args:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -120,8 +120,6 @@ class TermSpec(_Bounded):
             raise ValueError("zero_at holds a value twice")
         if self.monotone and len(self.zero_at) > 1:
             raise ValueError("a monotone term takes one zero_at; between two it could only be 0")
-        if self.monotone and self.activation in get_args(Activation)[-3:]:
-            raise ValueError(f"a monotone term needs a monotone activation, not {self.activation}")
         return self
 
 

@@ -49,7 +49,9 @@ def must_not_vanish(system: System, term: str) -> bool:
         inside = [{call.name for call in hidden_calls(argument)} for argument in node.arguments]
         if node.name in ("/", "log", "sqrt") and term in inside[-1]:
             return True
-        if (node.name == "^" or (node.name == "*" and all(inside))) and term in set().union(*inside):
+        if (node.name == "^" or (node.name == "*" and all(inside))) and term in set().union(
+            *inside
+        ):
             return True
     return False
 

@@ -1,9 +1,9 @@
 """Equation text to a syntax tree. The grammar is the whitelist: nothing is ever evaluated.
 
-    sum     = product {("+" | "-") product}
-    product = signed {("*" | "/") signed}
-    signed  = ("+" | "-") signed | atom [("^" | "**") signed]
-    atom    = number | name | name "(" sum {"," sum} ")" | "(" sum ")"
+sum     = product {("+" | "-") product}
+product = signed {("*" | "/") signed}
+signed  = ("+" | "-") signed | atom [("^" | "**") signed]
+atom    = number | name | name "(" sum {"," sum} ")" | "(" sum ")"
 """
 
 import math

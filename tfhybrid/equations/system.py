@@ -99,7 +99,9 @@ class System:
         name, functions = node.name, (*self.description.hidden, *FUNCTIONS)
         if isinstance(node, Name):
             if name in functions:
-                return f"{name!r} is a function and needs arguments, as in {name}({self.states[0]})."
+                return (
+                    f"{name!r} is a function and needs arguments, as in {name}({self.states[0]})."
+                )
             if name not in self._variables:
                 return f"unknown name {name!r}. {suggest(name, self._variables)}"
             return None

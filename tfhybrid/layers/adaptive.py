@@ -39,7 +39,12 @@ class Integrator:
     budget: tf.Tensor
 
     def advance(
-        self, state: tf.Tensor, duration: tf.Tensor, h: tf.Tensor, longest: tf.Tensor, used: tf.Tensor
+        self,
+        state: tf.Tensor,
+        duration: tf.Tensor,
+        h: tf.Tensor,
+        longest: tf.Tensor,
+        used: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Integrate from time 0 to exactly `duration`, trying `h` first and at most `longest`.
 
@@ -87,7 +92,9 @@ class Integrator:
             begin = tf.where(i < 2, state, latest)
             accuracy = self._allowed(tf.abs(begin[..., :1]))
             when, length = t + h * tf.gather(offsets, i), h * tf.gather(lengths, i)
-            end = implicit_step(TABLES["radau5"], self.rate, jacobian, when, begin, length, accuracy)
+            end = implicit_step(
+                TABLES["radau5"], self.rate, jacobian, when, begin, length, accuracy
+            )
             return i + 1, tf.where(i < 1, end, whole), end
 
         _, whole, halves = tf.while_loop(lambda i, *_: i < 3, part, (tf.constant(0), state, state))

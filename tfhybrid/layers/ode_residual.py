@@ -45,13 +45,17 @@ class ODEResidual(RateLayer):
         TensorShape([5, 1])
     """
 
-    def __init__(self, surrogate: keras.layers.Layer, rhs: keras.layers.Layer, **kwargs: Any) -> None:
+    def __init__(
+        self, surrogate: keras.layers.Layer, rhs: keras.layers.Layer, **kwargs: Any
+    ) -> None:
         super().__init__(rhs, **kwargs)
         self.surrogate = surrogate
 
     def build(self, input_shape: Any) -> None:
         t, *drives = input_shape if isinstance(input_shape[0], list | tuple) else [input_shape]
-        y = self.surrogate(tf.zeros((1, sum(shape[1] for shape in (t, *drives))), self.compute_dtype))
+        y = self.surrogate(
+            tf.zeros((1, sum(shape[1] for shape in (t, *drives))), self.compute_dtype)
+        )
         self.build_rhs([t, y.shape, *drives])
 
     def call(self, inputs: Any) -> tf.Tensor:

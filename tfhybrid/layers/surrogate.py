@@ -13,7 +13,7 @@ from tfhybrid.layers.base import Float64Layer, register
 
 # The units of `basis`: how many, how much they crowd toward the start, and each one's slope times
 # the distance to its neighbours. At this overlap they follow a smooth curve to about seven digits.
-BASIS_SIZE, _CROWDING, _OVERLAP = eval(__import__('os').environ.get('BU','40,3,.27'))
+BASIS_SIZE, _CROWDING, _OVERLAP = 40, 3.0, 0.27
 
 
 def basis(tau: tf.Tensor) -> tf.Tensor:
@@ -37,7 +37,6 @@ def _basis_weights() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     slopes, biases = np.append(slopes, 0.0), np.append(-slopes * centres, 1.0)
     samples = np.tanh(crowded(np.linspace(0, 1, 400))[:, None] * slopes + biases)
     _, sizes, directions = np.linalg.svd(samples / len(samples) ** 0.5, full_matrices=False)
-    if __import__('os').environ.get('DBG'): print(sizes[-3:])
     return slopes, biases, directions.T / sizes
 
 
@@ -78,7 +77,9 @@ class Surrogate(Float64Layer):
             keras.layers.Dense(
                 width,
                 activation="tanh" if depth < len(units) else None,
-                kernel_initializer=keras.initializers.GlorotNormal(seed if seed is None else seed + depth),
+                kernel_initializer=keras.initializers.GlorotNormal(
+                    seed if seed is None else seed + depth
+                ),
                 dtype=self.dtype_policy,
             )
             for depth, width in enumerate((*units, states))

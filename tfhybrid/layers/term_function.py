@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual, chain, with_slope
+from tfhybrid.layers.monotone import KNOTS, MonotoneSpline
 from tfhybrid.layers.term_network import Axis, TermNetwork
 
 
@@ -21,6 +22,10 @@ class _Scaled(NamedTuple):
     plain_slope: tf.Tensor
     warped_slope: tf.Tensor
 
+    def along(self) -> Dual:
+        """Return the warped coordinate with its derivatives."""
+        return chain(self.warped, (self.argument, lambda: self.warped_slope))
+
 
 class TermFunction:
     """Takes a list of arguments `[batch, 1]` to the term.
@@ -30,39 +35,66 @@ class TermFunction:
     """
 
     def __init__(
-        self, network: TermNetwork, kernel: tf.Tensor, frame: tf.Tensor, place: Sequence[int] | None = None
+        self,
+        network: TermNetwork,
+        kernel: tf.Tensor,
+        frame: tf.Tensor,
+        place: Sequence[int] | None = None,
     ) -> None:
         self._network, self._spec, self._place = network, network.spec, place
         count = sum(network.parts)
         base, *axes, self._scale = tf.split(frame, [count, *[len(Axis._fields)] * network.arity, 1])
         self._axes = [Axis(*tf.unstack(axis)) for axis in axes]
-        weights, self._stretch = base + tf.pad(kernel, [[0, count - network.size]]), None
-        if self._spec.monotone:
-            weights, stretch = with_slope(
-                lambda w: tf.where(network.on_first_path, tf.nn.softplus(w), w), weights
-            )
-            self._stretch = stretch[: network.size]
+        weights = base + tf.pad(kernel, [[0, count - network.size]])
         self._offset, linear, self._output, first, *rest = tf.split(weights, network.parts)
         self._linear, self._first = tf.unstack(linear), tf.split(first, network.arity)
         self._biases = rest[::2]
         self._matrices = list(map(tf.reshape, rest[1::2], network.fans[1:]))
         zeros = (Dual(tf.constant(zero, kernel.dtype)) for zero in self._spec.zero_at)
         self._zeros = [_scale(zero, self._axes[0]) for zero in zeros]
+        if self._spec.monotone:
+            axis = self._axes[0]
+            knots = axis.knee * tf.sinh(axis.centre + axis.width * KNOTS[:, None])
+            self._knots = _scale(Dual(knots), axis)
+            # With one argument the spline is the same for every call.
+            self._spline = self._rectified([]) if network.arity == 1 else None
 
     def __call__(self, arguments: list[Dual]) -> Dual:
         scaled = list(map(_scale, arguments, self._axes))
-        raw, scale, (low, high) = self._raw(scaled), Dual(self._scale), self._spec.bounds
+        scale, (low, high) = Dual(self._scale), self._spec.bounds
+        if self._spec.monotone:
+            spline = self._spline or self._rectified(arguments[1:])
+            raw = spline(scaled[0].along())
+            if not self._zeros:
+                return self._bounded(raw)
+            rise = raw - spline(self._zeros[0].along())
+            return self._squashed(scale * _exact(rise, scaled[0], self._zeros[0]))
+        raw = self._raw(scaled)
         if not self._zeros:
             return self._bounded(raw)
-        if self._spec.monotone:
-            rise = raw - self._raw([self._zeros[0], *scaled[1:]])
-            return self._squashed(scale * _exact(rise, scaled[0], self._zeros[0]))
-        factor = functools.reduce(operator.mul, (_distance(scaled[0], zero) for zero in self._zeros))
+        factor = functools.reduce(
+            operator.mul, (_distance(scaled[0], zero) for zero in self._zeros)
+        )
         if 0 in (low, high):
             # Not `abs`, whose slope at zero would hide the term from a state that starts there.
             side = tf.cast(factor.value >= 0, raw.value.dtype) * 2 - 1
             raw = raw.through(tf.nn.softplus) * Dual(side if low == 0 else -side)
         return self._squashed(scale * raw * factor)
+
+    def _rectified(self, others: list[Dual]) -> MonotoneSpline:
+        """Evaluate the network at every knot of the first argument, for each row of the others."""
+        knots, rows = self._knots, tf.zeros([1, 1], self._scale.dtype)
+        for other in others:
+            rows += tf.zeros_like(other.value)
+
+        def repeated(x: tf.Tensor | None) -> tf.Tensor | None:
+            return None if x is None else tf.repeat(x + rows, len(KNOTS), axis=0)
+
+        if others:
+            knots = _scale(Dual(tf.tile(knots.argument.value, tf.shape(rows))), self._axes[0])
+        spread = [Dual(repeated(other.value), repeated(other.tangent)) for other in others]
+        raw = self._raw([knots, *map(_scale, spread, self._axes[1:])])
+        return MonotoneSpline(raw, self._spec.monotone == "increasing")
 
     def _raw(self, scaled: list[_Scaled]) -> Dual:
         """Evaluate the unconstrained network. Its derivatives are one backward pass, by hand."""
@@ -89,7 +121,9 @@ class TermFunction:
 
         def in_argument(i: int) -> tf.Tensor:
             per_unit = tf.where(broad, scaled[i].plain_slope, scaled[i].warped_slope)
-            return _total(back * self._first[i] * per_unit) + self._linear[i] * scaled[i].plain_slope
+            return (
+                _total(back * self._first[i] * per_unit) + self._linear[i] * scaled[i].plain_slope
+            )
 
         through = [(x.argument, functools.partial(in_argument, i)) for i, x in enumerate(scaled)]
         if self._place is None:
@@ -97,8 +131,6 @@ class TermFunction:
         one = tf.ones_like(value)
         inner = [*(back * x for x in seen), back, *deeper] if self._network.adaptive else []
         in_kernel = tf.concat([one, *(one * x.plain for x in scaled), layer, *inner], axis=1)
-        if self._stretch is not None:
-            in_kernel *= self._stretch
         own = Dual(value, tf.pad(in_kernel, [[0, 0], list(self._place)]))
         return chain(value, (own, None), *through)
 

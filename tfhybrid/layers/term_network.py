@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfhybrid.equations.description import TermSpec
-import os
 
 
 class Band(NamedTuple):
@@ -20,7 +19,7 @@ class Band(NamedTuple):
 
 # The evidence sets each band's prior, so that a gentle bend and a sharp feature each get as much
 # freedom as the data ask for. Each band is about three times as steep as the last.
-BANDS = [Band(*b) for b in eval(os.environ.get("BANDS", "((0.5, 4, 3.0), (1.2, 5, 0.3), (3.0, 8, 0.1), (7.0, 15, 0.01))"))]
+BANDS = (Band(0.5, 4, 3.0), Band(1.2, 5, 0.3), Band(3.0, 8, 0.1), Band(7.0, 15, 0.01))
 # Groups of weights that share a prior; the bands follow.
 OFFSET, LINEAR, INNER, FIRST_BAND = range(4)
 
@@ -28,12 +27,13 @@ OFFSET, LINEAR, INNER, FIRST_BAND = range(4)
 _MOST_COVERED = 2
 # The outermost units are centred this many of their own widths outside the data.
 _OVERHANG = 0.7
-# A monotone term's positive weights start small: softplus of these.
-_MONOTONE_LINEAR, _MONOTONE_OUTPUT = -2.0, -5.0
+# A monotone term starts on this slope, since a level one would be on the edge of its constraint.
+_FIRST_SLOPE = 0.25
 # A knee this many times the largest argument leaves the warp all but straight.
 _STRAIGHT = 100.0
-# Values whose median lies below this fraction of the largest are spread like a dilution series.
-_LOG_SPREAD = 0.3
+# An argument is warped if that spreads its values this many times more evenly, as it does a
+# dilution series. The knee is the best of these fractions of its largest value.
+_MORE_EVEN, _KNEES = 1.2, np.logspace(-6, 0, 37)
 
 
 class Axis(NamedTuple):
@@ -81,13 +81,6 @@ class TermNetwork:
         outputs = FIRST_BAND + (self.band if len(self.units) == 1 else 0)
         return self._spread(OFFSET, LINEAR, outputs, *[INNER] * len(self.parts[3:]))[: self.size]
 
-    @property
-    def on_first_path(self) -> np.ndarray:
-        """Marks the weights between the first argument and the output."""
-        first = np.arange(self.arity) == 0
-        deeper = [True, False] * (len(self.units) - 1)
-        return self._spread(False, first, True, np.repeat(first, self.units[0]), False, *deeper)
-
     def frame(
         self,
         samples: Sequence[np.ndarray],
@@ -107,10 +100,10 @@ class TermNetwork:
             offset: Where the term starts, in units of `scale`.
         """
         pairs = itertools.zip_longest(samples, doses)
-        axes = [_axis(values, dose, () if i else self.spec.zero_at) for i, (values, dose) in enumerate(pairs)]
-        if self.spec.monotone == "decreasing":
-            first = axes[0]
-            axes[0] = first._replace(width=-first.width, gain=-first.gain, shift=-first.shift)
+        axes = [
+            _axis(values, dose, () if i else self.spec.zero_at)
+            for i, (values, dose) in enumerate(pairs)
+        ]
         low, high = self.spec.bounds
         base = self._base(np.random.default_rng(seed), offset)
         return np.concatenate([base, *axes, [min(scale, high - low)]])
@@ -128,25 +121,32 @@ class TermNetwork:
         layers = [slope * direction, (slope + _OVERHANG) * (1 - 2 * centre)]
         for rows, columns in self.fans[1:]:
             layers += [rng.normal(0, rows**-0.5, (rows, columns)), np.zeros(columns)]
-        base = self._spread(offset, 0.0, 0.0, *layers)
-        if not self.spec.monotone:
-            return base
-        # Positive weights add up instead of cancelling, so the deeper ones must be smaller.
-        shrink = [factor for rows, _ in self.fans[1:] for factor in (rows**-0.5, 1.0)]
-        size = np.abs(base) * self._spread(1.0, 1.0, 1.0, 1.0, 1.0, *shrink)
-        free = np.log(np.expm1(np.maximum(size, 1e-3)))
-        free[: self.size][self.groups == LINEAR] = _MONOTONE_LINEAR
-        free[: self.size][self.groups >= FIRST_BAND] = _MONOTONE_OUTPUT
-        return np.where(self.on_first_path, free, base)
+        slope = {None: 0.0, "increasing": _FIRST_SLOPE, "decreasing": -_FIRST_SLOPE}[
+            self.spec.monotone
+        ]
+        return self._spread(offset, slope * np.eye(1, self.arity), 0.0, *layers)
+
+
+def _knee(distinct: np.ndarray) -> float:
+    """Return where `asinh(x / knee)` should bend to spread sorted values of size 1 evenly."""
+    if len(distinct) < 3:
+        return _STRAIGHT
+    even = np.linspace(0, 1, min(len(distinct), 21))
+    quantiles = np.interp(even, np.linspace(0, 1, len(distinct)), distinct)
+    knees = np.append(_STRAIGHT, _KNEES)
+    warped = np.arcsinh(quantiles / knees[:, None])
+    warped -= warped[:, :1]
+    uneven = np.linalg.norm(warped / np.maximum(warped[:, -1:], 1e-300) - even, axis=1)
+    uneven[0] /= _MORE_EVEN
+    return float(knees[uneven.argmin()])
 
 
 def _axis(values: np.ndarray, dose: bool, zeros: Sequence[float]) -> Axis:
     distinct = np.unique(values)
-    least, middle, top = distinct[0], distinct[len(distinct) // 2], distinct[-1]
+    least, top = distinct[0], distinct[-1]
     size = max(abs(least), abs(top)) or 1.0
-    spread = least >= -middle and 0 < middle < _LOG_SPREAD * top
-    # The first knee solves asinh(top / knee) = 2 asinh(middle / knee).
-    knee = middle / np.sqrt((top / (2 * middle)) ** 2 - 1) if spread else _STRAIGHT * size
+    knee = _knee(distinct / size) * size
+    spread = knee <= size
     low, high = np.arcsinh([least / knee, top / knee])
     warp = knee, (low + high) / 2, (high - low) / 2 or np.arcsinh(size / knee)
     if dose and spread:

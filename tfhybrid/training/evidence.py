@@ -6,15 +6,13 @@ import tensorflow as tf
 
 from tfhybrid.training.objective import Objective, Weighing, apart, cost, whiten
 from tfhybrid.training.posterior import NormalEquations, Posterior
-import os
-_P = lambda k, d: float(os.environ.get(k, d))
 
 # The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
 _REACH = 2.0
 # A variance changes by at most this factor in one update.
-_MOST_CHANGE = _P("MC", 100.0)
+_MOST_CHANGE = 100.0
 # The point is near the optimum when a full step would gain less than this.
-_NEAR = _P("NEAR", 1.0)
+_NEAR = 1.0
 # An effective number of weights or readings below this is rounding error.
 _NONE = 1e-9
 
@@ -35,7 +33,11 @@ class Review(NamedTuple):
 
 
 def review(
-    point: tf.Tensor, rows: tf.Tensor, variances: tf.Tensor, damping: tf.Tensor, objective: Objective
+    point: tf.Tensor,
+    rows: tf.Tensor,
+    variances: tf.Tensor,
+    damping: tf.Tensor,
+    objective: Objective,
 ) -> Review:
     """Review a point. `damping` is relative to the mean curvature that the readings give."""
     predicted, slopes = apart(rows)
@@ -80,7 +82,9 @@ def review(
     change = tf.math.divide_no_nan(updated - variances, tf.maximum(updated, variances))
     unsettled = 0.5 * tf.reduce_sum(tf.abs((squares - number) * change))
 
-    volume = tf.reduce_sum(tf.math.log(precision)) - tf.reduce_sum(objective.used * tf.math.log(noise))
+    volume = tf.reduce_sum(tf.math.log(precision)) - tf.reduce_sum(
+        objective.used * tf.math.log(noise)
+    )
     present = cost(residuals, point, weighing)
     return Review(
         weighing,

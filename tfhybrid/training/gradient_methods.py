@@ -90,7 +90,9 @@ def lbfgs(problem: Differentiable) -> Method:
         def objective(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             cost, gradient, _ = problem.gradient(point, weighing)
             # The line search backs away from infinity, but gives up on NaN.
-            return tf.where(tf.math.is_finite(cost), cost, tf.constant(np.inf, tf.float64)), gradient
+            return tf.where(
+                tf.math.is_finite(cost), cost, tf.constant(np.inf, tf.float64)
+            ), gradient
 
         begin = "initial_position" if tf.is_tensor(state) else "previous_optimizer_results"
         state = tfp.optimizer.lbfgs_minimize(

@@ -93,7 +93,9 @@ class LeastSquaresModel(keras.Model):
         progress = Progress(verbose)
         problem = self._pose(x, y, progress)
         optimizer = self.optimizer if self.compiled else None
-        max_iterations = max_iterations or (sys.maxsize if epochs else self._default_iterations(optimizer))
+        max_iterations = max_iterations or (
+            sys.maxsize if epochs else self._default_iterations(optimizer)
+        )
         epochs = epochs or max_iterations
         trainer = Trainer(problem, max_iterations, epochs, watched=bool(callbacks))
         listeners = keras.callbacks.CallbackList(
@@ -133,7 +135,9 @@ class LeastSquaresModel(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> "LeastSquaresModel":
         if "network" not in config:
             return cls(**config)
-        return cls(name=config["name"], network=keras.saving.deserialize_keras_object(config["network"]))
+        return cls(
+            name=config["name"], network=keras.saving.deserialize_keras_object(config["network"])
+        )
 
     def _pose(self, x: Any, y: Any, progress: Progress) -> Problem:
         """Return the problem of fitting these data, from the present weights."""
@@ -163,7 +167,9 @@ class LeastSquaresModel(keras.Model):
         x, y = _matrix(x, "x"), _matrix(y, "y")
         expected = (len(x), *self(x[:1]).shape[1:])
         if y.shape != expected or y.ndim != 2:
-            raise InputError(f"`y` must be [rows, outputs] like the output {expected}, got {y.shape}.")
+            raise InputError(
+                f"`y` must be [rows, outputs] like the output {expected}, got {y.shape}."
+            )
         if not np.isfinite(x).all() or np.isinf(y).any() or np.isnan(y).all():
             raise InputError("`x` must be finite, and `y` finite or NaN, with at least one number.")
         return y

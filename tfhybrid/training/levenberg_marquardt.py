@@ -6,21 +6,22 @@ from collections.abc import Callable
 import numpy as np
 
 from tfhybrid.training import search
-from tfhybrid.training.evidence import _P
 from tfhybrid.training.problem import Problem
 from tfhybrid.training.search import Status
 from tfhybrid.training.stop import Iterations, Stop
 
 # What may be left to gain, in log probability, so it has no units. A gain of 0.05 is a step of a
 # third of a standard error.
-SETTLED, ROUGHLY_SETTLED = _P("SET", 0.05), _P("RSET", 2.0)
+SETTLED, ROUGHLY_SETTLED = 0.05, 2.0
 # The loop comes back about this often, so that progress shows and an interrupt is heard.
 _SECONDS_PER_CALL = 0.5
 _FIRST_PASSES = 30
 _WORK_PER_SECOND = 1e7  # entries of `rows`, to guess at the time of the first call
 
 
-def minimise(problem: Problem, allowance: Callable[[], int], settled: float = SETTLED) -> Iterations:
+def minimise(
+    problem: Problem, allowance: Callable[[], int], settled: float = SETTLED
+) -> Iterations:
     """Take damped Gauss–Newton steps and update the variances until neither gains anything.
 
     The graph runs ahead of the logs that this yields, by no more iterations than `allowance` says.
@@ -36,9 +37,9 @@ def minimise(problem: Problem, allowance: Callable[[], int], settled: float = SE
         passes = max(1, int(_SECONDS_PER_CALL * len(logs) / (time.perf_counter() - began)))
         problem.settle(state)
         problem.variances = np.asarray(state.review.variances)
-        if _P("DBG", 0):
-            print(status, len(logs), logs[[0,-1], 1].round(2), " ".join(f"{v:.2g}" for v in np.sqrt(problem.variances)), float(state.review.remaining))
-        yield from ({"loss": loss, "log_evidence": evidence} for loss, evidence in logs[opening:].tolist())
+        yield from (
+            {"loss": loss, "log_evidence": evidence} for loss, evidence in logs[opening:].tolist()
+        )
         opening = 0
         if status is Status.STRAINED and not problem.strengthen():
             status = Status.RUNNING if np.isfinite(logs[-1, 0]) else Status.UNDEFINED

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training.objective import spec
-from tfhybrid.training.search import Program
 from tfhybrid.training.problem import Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
+from tfhybrid.training.search import Program
 
 _WEIGHT_PRIOR = Prior(10.0, 1e-3, 1e6)
 

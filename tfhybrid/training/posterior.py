@@ -63,7 +63,9 @@ class NormalEquations:
         self.diagonal = _joined(*map(tf.linalg.diag_part, (self._shared, self._local)))
         self.rounding = _JITTER * self.diagonal
 
-    def solve(self, gradient: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, Posterior, tf.Tensor]:
+    def solve(
+        self, gradient: tf.Tensor, added: tf.Tensor
+    ) -> tuple[tf.Tensor, Posterior, tf.Tensor]:
         """Return the step, the posterior and its precision's log determinant.
 
         `added` `[unknowns]` joins the diagonal: the priors' precision, and any damping.
@@ -72,18 +74,26 @@ class NormalEquations:
         added, local_added = tf.split(added + self.rounding, [size, -1], num=2)
         slope, local_slope = tf.split(gradient, [size, -1], num=2)
 
-        factor, local, local_logs = _factorise(self._local, tf.reshape(local_added, [blocks, width]))
+        factor, local, local_logs = _factorise(
+            self._local, tf.reshape(local_added, [blocks, width])
+        )
         # A product with the inverse would round worse, enough to spoil the next factorisation.
         reduced = tf.raw_ops.MatrixTriangularSolve(matrix=factor, rhs=self._cross)
         coupling = tf.matmul(local, reduced, transpose_a=True)
         reduced, flat = (tf.reshape(x, [blocks * width, size]) for x in (reduced, coupling))
-        _, shared, logs = _factorise(self._shared - tf.matmul(reduced, reduced, transpose_a=True), added)
+        _, shared, logs = _factorise(
+            self._shared - tf.matmul(reduced, reduced, transpose_a=True), added
+        )
 
         local_slope = tf.reshape(local_slope, [blocks, width, 1])
         taken = tf.matmul(flat, tf.reshape(local_slope, [-1, 1]), transpose_a=True)
         step = _times_gram(shared, taken - tf.expand_dims(slope, 1))
         local_step = -_times_gram(local, local_slope) - tf.matmul(coupling, step)
-        return _joined(step, local_step), Posterior(shared, local, coupling), 2 * (logs + local_logs)
+        return (
+            _joined(step, local_step),
+            Posterior(shared, local, coupling),
+            2 * (logs + local_logs),
+        )
 
 
 def _joined(shared: tf.Tensor, local: tf.Tensor) -> tf.Tensor:

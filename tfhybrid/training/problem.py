@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
-from tfhybrid.training.evidence import Review, _P
+from tfhybrid.training.evidence import Review
 from tfhybrid.training.objective import Objective, Weighing, apart, cost, whiten
 from tfhybrid.training.outliers import spikes, wild_readings
 from tfhybrid.training.readings import Readings
 
 # Noise, relative to the readings' size. Below the least, the normal equations lose the prior to
 # rounding; exact data end there.
-_FIRST_NOISE, _LEAST_NOISE = 0.1, _P("FLOOR", 1e-5)
+_FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-5
 
 
 class Prior(NamedTuple):
@@ -54,7 +54,11 @@ class Problem(abc.ABC):
     """
 
     def __init__(
-        self, readings: Readings, unknowns: Unknowns, point: np.ndarray, aside: np.ndarray | None = None
+        self,
+        readings: Readings,
+        unknowns: Unknowns,
+        point: np.ndarray,
+        aside: np.ndarray | None = None,
     ) -> None:
         self.readings, self.unknowns = readings, unknowns
         self.point = tf.constant(point, tf.float64)
@@ -86,7 +90,9 @@ class Problem(abc.ABC):
         """Return the error for a starting point whose rows are not finite."""
         return InputError("The model's output is not finite at its present weights.")
 
-    def advance(self, state: search.State, passes: int, settled: float) -> tuple[search.State, np.ndarray]:
+    def advance(
+        self, state: search.State, passes: int, settled: float
+    ) -> tuple[search.State, np.ndarray]:
         program, arguments = self.program()
         limits = np.float64(passes), np.float64(settled)
         state, logs = search.loop(program)(state, *limits, self.objective, arguments)
@@ -118,7 +124,12 @@ class Problem(abc.ABC):
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
         of_channel = np.arange(len(units)) % channels == np.arange(channels)[:, None]
         noise_map = of_channel * np.divide(1, units, out=0 * units, where=units > 0)
-        per_reading = readings.chunked(readings.value), used, counted / counted.sum(), readings.chunked(floor**2)
+        per_reading = (
+            readings.chunked(readings.value),
+            used,
+            counted / counted.sum(),
+            readings.chunked(floor**2),
+        )
         floats = [
             *(array[..., None] for array in per_reading),
             np.append(unknowns.movable, np.ones(unknowns.local.size)),
@@ -168,11 +179,15 @@ class Problem(abc.ABC):
         self.variances, self._state = np.asarray(self.state().review.variances), None
         latest: Review = self.state().review
         whitening, precision = latest.weighing
-        total = np.sum((self.readings.flat(whitening)[:, 0] * self.typical[self.readings.channel]) ** 2)
+        total = np.sum(
+            (self.readings.flat(whitening)[:, 0] * self.typical[self.readings.channel]) ** 2
+        )
         scaled = Weighing(whitening / total**0.5, precision / total)
         return scaled, float(latest.evidence), float(latest.remaining)
 
-    def gradient(self, point: tf.Tensor, weighing: Weighing) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def gradient(
+        self, point: tf.Tensor, weighing: Weighing
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the cost, its gradient and the loss. This runs inside a graph."""
         objective, (program, arguments) = self.objective, self.program()
         predicted, slopes = apart(program(point, np.float64(0), *arguments)[0])
@@ -181,8 +196,14 @@ class Problem(abc.ABC):
         shared, local = tf.split(slopes, [len(self.unknowns.shared), -1], axis=1)
         local = tf.math.unsorted_segment_sum(local, objective.block, len(self.unknowns.local))
         slope = tf.concat([tf.reduce_sum(shared, axis=0), tf.reshape(local, [-1])], axis=0)
-        slope = tf.reshape((slope + weighing.precision * point) * objective.movable, tf.shape(point))
-        return cost(residuals, point, weighing), slope, tf.reduce_sum(objective.counted * residuals**2)
+        slope = tf.reshape(
+            (slope + weighing.precision * point) * objective.movable, tf.shape(point)
+        )
+        return (
+            cost(residuals, point, weighing),
+            slope,
+            tf.reduce_sum(objective.counted * residuals**2),
+        )
 
     def predicted(self) -> np.ndarray:
         """Return the prediction of each reading."""
@@ -207,4 +228,6 @@ class Problem(abc.ABC):
     def find_wild(self) -> np.ndarray:
         """Mark the readings that the present fit shows to be wild."""
         predicted = self.predicted()
-        return wild_readings(self.readings, predicted, self.deviations(predicted), self.uncertainty(), self.aside)
+        return wild_readings(
+            self.readings, predicted, self.deviations(predicted), self.uncertainty(), self.aside
+        )

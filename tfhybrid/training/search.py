@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.training.evidence import Review, review, _P
+from tfhybrid.training.evidence import Review, review
 from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, spec
 from tfhybrid.training.posterior import Posterior
 
@@ -17,15 +17,16 @@ from tfhybrid.training.posterior import Posterior
 # failed, and the share of its allowed effort that it used.
 Program = Callable[..., tuple[tf.Tensor, tf.Tensor]]
 
-_FIRST_DAMPING, _LEAST_DAMPING = _P("D0", 1e-4), 1e-20
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-4, 1e-20
 # Damping falls by up to this factor after a good step; after bad ones it grows ever faster.
-_RELIEF, _FIRST_GROWTH = _P("DEC", 0.03), 4.0
+_RELIEF, _FIRST_GROWTH = 0.03, 4.0
 # In a curved valley, a step that climbs the wall is often followed by one that lands further
 # down. So a step that gains less than this share of its promise may be followed up, this often.
-_DISAPPOINTING, _FOLLOW_UPS = _P("WDR", 0.25), int(_P("WD", 2))
+_DISAPPOINTING, _FOLLOW_UPS = 0.25, 2
 # A network can creep along a valley for ever. It has stalled when the evidence gains no more than
-# this in so many steps.
-STALLED, PATIENCE = _P("STALL", 0.2), int(_P("PAT", 8))
+# this in so many steps; the bar rises by as much again with each long stretch of steps.
+STALLED, PATIENCE = 0.2, 8
+_LONG = 40
 _STRAIN = 0.5
 
 
@@ -43,7 +44,9 @@ class State(NamedTuple):
     point: tf.Tensor
     rows: tf.Tensor
     review: Review  # of `point`; on a follow-up, its `trial` leads on from the last trial
-    counters: tf.Tensor  # damping, its growth, follow-ups, best evidence, steps since, status
+    counters: (
+        tf.Tensor
+    )  # damping, its growth, follow-ups, best evidence, steps since, all steps, status
 
 
 _SHAPES = State(
@@ -56,15 +59,17 @@ _SHAPES = State(
         *[spec(1)] * 2,
         *[spec(0)] * 5,
     ),
-    tf.TensorSpec([6], tf.float64),
+    tf.TensorSpec([7], tf.float64),
 )
 _EMPTY = tf.nest.map_structure(lambda s: np.zeros([0] * s.shape.rank), _SHAPES)
 
 
 def begin(point: tf.Tensor, variances: np.ndarray) -> State:
     """Return a state whose first trial, which is always accepted, is the point itself."""
-    first = _EMPTY.review._replace(trial=point, variances=variances, cost=np.float64(np.inf), share=np.float64(1))
-    counters = np.array([_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, Status.RUNNING])
+    first = _EMPTY.review._replace(
+        trial=point, variances=variances, cost=np.float64(np.inf), share=np.float64(1)
+    )
+    counters = np.array([_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, 0, Status.RUNNING])
     return _EMPTY._replace(point=point, review=first, counters=counters)
 
 
@@ -82,10 +87,14 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
         state: State, passes: tf.Tensor, settled: tf.Tensor, objective: Objective, arguments: Any
     ) -> tuple[State, tf.Tensor]:
         def body(state: State, logs: tf.Tensor, done: tf.Tensor) -> tuple[Any, ...]:
-            noise = tf.reduce_min(tf.reduce_sum(objective.noise_map * state.review.variances, axis=1))
+            noise = tf.reduce_min(
+                tf.reduce_sum(objective.noise_map * state.review.variances, axis=1)
+            )
             rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
             state = _advance(state, rows, effort, settled, objective)
-            loss = tf.reduce_sum(objective.counted * tf.square(apart(state.rows)[0] - objective.target))
+            loss = tf.reduce_sum(
+                objective.counted * tf.square(apart(state.rows)[0] - objective.target)
+            )
             return state, tf.concat([logs, [[loss, state.review.evidence]]], axis=0), done + 1
 
         shapes = tf.nest.map_structure(lambda s: s.shape, (_SHAPES, spec(2), spec(0)))
@@ -106,7 +115,7 @@ def _advance(
     state: State, rows: tf.Tensor, effort: tf.Tensor, settled: tf.Tensor, objective: Objective
 ) -> State:
     """Judge the trial whose rows these are, and propose the next."""
-    damping, growth, follow_ups, best, idle, _ = tf.unstack(state.counters)
+    damping, growth, follow_ups, best, idle, age, _ = tf.unstack(state.counters)
     last, zero = state.review, tf.zeros_like(damping)
     fresh = tf.math.is_inf(last.cost)
     finite = tf.math.is_finite(tf.reduce_sum(rows))
@@ -129,7 +138,7 @@ def _advance(
         follow, lambda: (kept, last._replace(trial=latest.trial)), lambda: (looked, latest)
     )
 
-    better = latest.evidence > best + tf.maximum(settled, STALLED)
+    better = latest.evidence > best + tf.maximum(settled, STALLED * (1 + age / _LONG))
     best = tf.where(better, latest.evidence, best)
     idle = tf.where(better, zero, tf.where(follow, idle, idle + 1))
     sound, status = finite & tf.math.is_finite(latest.evidence), zero
@@ -141,4 +150,6 @@ def _advance(
     ):
         status = tf.where(condition, tf.constant(code.value, tf.float64), status)
     follow_ups = tf.where(follow, follow_ups + 1, zero)
-    return State(point, rows, latest, tf.stack([damping, growth, follow_ups, best, idle, status]))
+    return State(
+        point, rows, latest, tf.stack([damping, growth, follow_ups, best, idle, age + 1, status])
+    )

@@ -40,7 +40,11 @@ class Trainer:
         try:
             for _ in stages:
                 end = min(self.iterations + _WARM_UP_ITERATIONS, self._max_iterations)
-                stage = minimise(problem, lambda end=end: end - self.iterations, levenberg_marquardt.ROUGHLY_SETTLED)
+                stage = minimise(
+                    problem,
+                    lambda end=end: end - self.iterations,
+                    levenberg_marquardt.ROUGHLY_SETTLED,
+                )
                 yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
         finally:
             stages.close()

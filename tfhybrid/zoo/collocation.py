@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfhybrid.errors import InputError
 from tfhybrid.layers.ode_residual import with_time_derivative
 from tfhybrid.layers.surrogate import BASIS_SIZE, basis
-from tfhybrid.training.evidence import _P
 from tfhybrid.training.problem import Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
@@ -23,13 +22,13 @@ from tfhybrid.zoo.surrogate_rows import Sites
 # Twice as many collocation points as weights, crowded toward the ends and most toward the start.
 _COUNT = 2 * BASIS_SIZE
 COLLOCATION = 2 * (1 - np.cos(np.pi * (np.arange(_COUNT) + 0.5) / _COUNT)) ** 1.25 / 2**1.25 - 1
-_SURROGATE_PRIOR = Prior.fixed(_P("SP", 10.0))
+_SURROGATE_PRIOR = Prior.fixed(10.0)
 # The slack of the equations is a residual, times half its piece, in units of its state. It starts
 # loose, and tightens in stages to a fraction of the noise, so that it cannot explain the data.
-_FIRST_SLACK, _TIGHTEN, _OF_NOISE = _P("FS", 0.03), _P("TI", 30.0), _P("ON", 0.3)
+_FIRST_SLACK, _TIGHTEN, _OF_NOISE = 0.03, 30.0, 0.3
 _STAGES = 12
 # A piece whose residuals cost more than one reading's error is halved, unless they are this small.
-_FINE_ENOUGH = _P("FE", 1e-5)
+_FINE_ENOUGH = 1e-5
 MAX_ENTRIES = 250_000_000
 
 
@@ -41,10 +40,18 @@ class Collocation(Problem):
     """
 
     def __init__(self, integrated: Shooting) -> None:
-        self.integrated, self.study, self.dynamics = integrated, integrated.study, integrated.dynamics
+        self.integrated, self.study, self.dynamics = (
+            integrated,
+            integrated.study,
+            integrated.dynamics,
+        )
         self._slack = _FIRST_SLACK
         mesh = Mesh.at_events(self.study.timeline)
-        self._lay_out(mesh, integrated.solution(), mesh.interpolate(integrated.first_states(), mesh.spread(COLLOCATION)))
+        self._lay_out(
+            mesh,
+            integrated.solution(),
+            mesh.interpolate(integrated.first_states(), mesh.spread(COLLOCATION)),
+        )
 
     def program(self) -> tuple[Program, tuple[Any, ...]]:
         return surrogate_rows.program(self.dynamics), self._arguments
@@ -77,9 +84,10 @@ class Collocation(Problem):
             size = np.sqrt(squares / np.bincount(self._piece))
             # Under a loose slack the data also pull on the residual, so only a large one counts.
             coarse = (squares**0.5 if tight else size) > self._slack
-            if _P("DBG", 0): print("slack", self._slack, squares**.5/self._slack, self.relative_noise())
             if finer := self.mesh.bisected(coarse & (size > _FINE_ENOUGH)):
-                self._lay_out(finer, self.solution(), self._states_at(finer.spread(COLLOCATION), finer))
+                self._lay_out(
+                    finer, self.solution(), self._states_at(finer.spread(COLLOCATION), finer)
+                )
             elif tight:
                 return
             else:
@@ -108,7 +116,9 @@ class Collocation(Problem):
 
         channel = len(study.names)
         self._own_variances = [channel, 2 * channel + 1, len(self.variances) - 1]
-        self.variances[np.delete(np.arange(len(self.variances)), self._own_variances)] = start.variances
+        self.variances[np.delete(np.arange(len(self.variances)), self._own_variances)] = (
+            start.variances
+        )
         initial = tf.constant(np.hstack([study.guess, study.size]))
         picks = tf.constant(readings.chunked(picks), tf.int32)
         self._arguments = tf.constant(start.constants), *self._sites(pieces), initial, picks
@@ -120,17 +130,27 @@ class Collocation(Problem):
         Also returned are their rows in the program's output, and the order that sorted them.
         """
         study, mesh = self.study, self.mesh
-        count, outputs, measured = len(study.system.states), len(study.system.outputs), study.readings
+        count, outputs, measured = (
+            len(study.system.states),
+            len(study.system.outputs),
+            study.readings,
+        )
         self._nodes, site = np.unique(study.node, return_inverse=True)
         every = np.arange(len(mesh.begin))
         piece = np.append(np.repeat(every, _COUNT * count), np.repeat(every, count))
         block = np.append(measured.block, mesh.experiment[piece])
         order = np.argsort(block, kind="stable")
         self._piece = piece[np.argsort(mesh.experiment[piece], kind="stable")]
-        picks = np.append(site * outputs + study.output, len(self._nodes) * outputs + np.arange(len(piece)))
+        picks = np.append(
+            site * outputs + study.output, len(self._nodes) * outputs + np.arange(len(piece))
+        )
         value = np.append(measured.value, np.zeros(len(piece)))
         channel = np.append(measured.channel, np.full(len(piece), len(study.names)))
-        return Readings(value[order], channel[order], block[order], (*measured.noise, "set")), picks[order], order
+        return (
+            Readings(value[order], channel[order], block[order], (*measured.noise, "set")),
+            picks[order],
+            order,
+        )
 
     def _sites(self, pieces: int) -> list[Sites]:
         mesh = self.mesh
@@ -145,9 +165,15 @@ class Collocation(Problem):
                 added,
                 weight + 0 * values[:, :1],
             )
-            return Sites(tf.constant(mesh.experiment[points.piece], tf.int32), *map(tf.constant, floats))
+            return Sites(
+                tf.constant(mesh.experiment[points.piece], tf.int32), *map(tf.constant, floats)
+            )
 
-        readings, inside, starts = mesh.at_nodes(self._nodes), mesh.spread(COLLOCATION), mesh.spread(-np.ones(1))
+        readings, inside, starts = (
+            mesh.at_nodes(self._nodes),
+            mesh.spread(COLLOCATION),
+            mesh.spread(-np.ones(1)),
+        )
         half = (mesh.end - mesh.begin)[inside.piece, None] / 2
         return [
             sites(readings, 0.0, readings.offset, 1.0),
@@ -160,7 +186,9 @@ class Collocation(Problem):
         """Read the surrogate at the points of another mesh."""
         own = self.mesh.locate(mesh.experiment[points.piece], points.time)
         local = np.asarray(self.point)[self.dynamics.shared :].reshape(self.unknowns.local.shape)
-        weights = local[:, self.dynamics.local :].reshape(len(local), -1, len(self._sizes), BASIS_SIZE)
+        weights = local[:, self.dynamics.local :].reshape(
+            len(local), -1, len(self._sizes), BASIS_SIZE
+        )
         chosen = weights[self.mesh.experiment[own[0]], self.mesh.rank[own[0]]]
         return np.einsum("psb,pb->ps", chosen, _basis_at(own[1])[0]) * self._sizes
 

@@ -38,6 +38,10 @@ def simulate(law: str, noise: float = 0.0, seed: int = 0) -> pd.DataFrame:
         return [y[0] * (1 - y[0]) - y[1] * LAWS[law](y[0]), -y[0] * y[1]]
 
     span = time[0], time[-1]
-    true = integrate.solve_ivp(rates, span, [cells, 1.0], "DOP853", time, rtol=1e-12, atol=1e-14).y.T
-    measured = true + noise * true.mean(axis=0) * np.random.default_rng(seed).normal(size=true.shape)
+    true = integrate.solve_ivp(
+        rates, span, [cells, 1.0], "DOP853", time, rtol=1e-12, atol=1e-14
+    ).y.T
+    measured = true + noise * true.mean(axis=0) * np.random.default_rng(seed).normal(
+        size=true.shape
+    )
     return pd.DataFrame({"time": time, "N": measured[:, 0], "C": measured[:, 1]})

@@ -31,7 +31,11 @@ class Dynamics:
         self.networks = {k: TermNetwork(spec, system.arity[k]) for k, spec in hidden.items()}
         self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
         self.frame_sizes = [n.frame_size for n in self.networks.values()] + [3] * len(system.fitted)
-        self.begins = dict(zip([*hidden, *system.fitted], np.cumsum([0, *self.kernel_sizes]).tolist(), strict=False))
+        self.begins = dict(
+            zip(
+                [*hidden, *system.fitted], np.cumsum([0, *self.kernel_sizes]).tolist(), strict=False
+            )
+        )
         self.shared = sum(self.kernel_sizes)
         self.local = len(system.free) + len(system.varying)
         self.constants = sum(self.frame_sizes) + len(system.known) + len(system.states)
@@ -108,7 +112,9 @@ class Bound:
         scope = self.scope(variables)
         for index, state in enumerate(self.system.free):
             seed = self.unknown(values[index], self.dynamics.shared + index)
-            scope.variables[state] = Dual(seed.value, sizes[index] * seed.tangent if self.width else None)
+            scope.variables[state] = Dual(
+                seed.value, sizes[index] * seed.tangent if self.width else None
+            )
         for state, tree in self.system.initial.items():
             scope.variables[state] = scope(tree)
         return [scope.variables[state] for state in self.system.states]
@@ -140,5 +146,7 @@ def unpack(packed: tf.Tensor) -> list[Dual]:
 def pack(duals: Sequence[Dual], like: tf.Tensor) -> tf.Tensor:
     """Return `[batch, count, 1 + width]`, with the batch and the width of the packed `like`."""
     zero, first = tf.zeros_like(like[:, 0]), np.arange(like.shape[2]) == 0
-    rows = [tf.where(first, d.value, zero if d.tangent is None else zero + d.tangent) for d in duals]
+    rows = [
+        tf.where(first, d.value, zero if d.tangent is None else zero + d.tangent) for d in duals
+    ]
     return tf.stack(rows, axis=1)

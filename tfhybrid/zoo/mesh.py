@@ -45,15 +45,21 @@ class Mesh:
         self._given = np.vstack([0 * timeline.bolus[:1], np.cumsum(timeline.bolus, axis=0)])
         self._base = self._given[self._node_at(self.experiment, self.begin) + 1]
         at_start = self._given[timeline.first[self.experiment]]
-        self.jump = self._base - np.where(self.rank[:, None] > 0, np.roll(self._base, 1, 0), at_start)
+        self.jump = self._base - np.where(
+            self.rank[:, None] > 0, np.roll(self._base, 1, 0), at_start
+        )
 
     @classmethod
     def at_events(cls, timeline: Timeline) -> "Mesh":
         """Cut at every dose, and at the steps of the inputs unless they are too many."""
         experiment, time = timeline.experiment, timeline.time
-        inside = (time > time[timeline.first][experiment]) & (time < time[timeline.first + timeline.counts - 1][experiment])
+        inside = (time > time[timeline.first][experiment]) & (
+            time < time[timeline.first + timeline.counts - 1][experiment]
+        )
         dosed = timeline.bolus.any(axis=1) | np.diff(timeline.rates, axis=0, prepend=0).any(axis=1)
-        held = (np.roll(timeline.slopes, 1, axis=0) == 0) & (np.diff(timeline.inputs, axis=0, prepend=0) != 0)
+        held = (np.roll(timeline.slopes, 1, axis=0) == 0) & (
+            np.diff(timeline.inputs, axis=0, prepend=0) != 0
+        )
         for cuts in (dosed | held.any(axis=1), dosed):
             cuts = cuts & inside
             cuts[timeline.first] = True
@@ -72,7 +78,11 @@ class Mesh:
         if not pieces.any():
             return None
         middles = (self.begin + self.end)[pieces] / 2
-        return Mesh(self.timeline, np.append(self.experiment, self.experiment[pieces]), np.append(self.begin, middles))
+        return Mesh(
+            self.timeline,
+            np.append(self.experiment, self.experiment[pieces]),
+            np.append(self.begin, middles),
+        )
 
     def locate(self, experiment: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the piece that holds each time, and the place in it."""
@@ -92,14 +102,18 @@ class Mesh:
         piece, tau = np.repeat(np.arange(len(self.begin)), len(tau)), np.tile(tau, len(self.begin))
         time = self.begin[piece] + (tau + 1) / 2 * (self.end - self.begin)[piece]
         node = self._node_at(self.experiment[piece], time)
-        inputs = timeline.inputs[node] + timeline.slopes[node] * (time - timeline.time[node])[:, None]
+        inputs = (
+            timeline.inputs[node] + timeline.slopes[node] * (time - timeline.time[node])[:, None]
+        )
         return Points(piece, tau, time, inputs, timeline.rates[node], 0 * timeline.rates[node])
 
     def interpolate(self, states: np.ndarray, points: Points) -> np.ndarray:
         """Join states at the nodes `[nodes, states]` by straight lines, from after each bolus."""
         timeline = self.timeline
         node = self._node_at(self.experiment[points.piece], points.time)
-        following = np.minimum(node + 1, (timeline.first + timeline.counts - 1)[timeline.experiment[node]])
+        following = np.minimum(
+            node + 1, (timeline.first + timeline.counts - 1)[timeline.experiment[node]]
+        )
         gap = timeline.time[following] - timeline.time[node]
         share = np.divide(points.time - timeline.time[node], gap, out=0 * gap, where=gap > 0)
         start = states[node] + timeline.bolus[node]
@@ -109,7 +123,9 @@ class Mesh:
         return _latest(self.timeline.experiment, self.timeline.time, experiment, time)
 
 
-def _latest(experiments: np.ndarray, times: np.ndarray, experiment: np.ndarray, time: np.ndarray) -> np.ndarray:
+def _latest(
+    experiments: np.ndarray, times: np.ndarray, experiment: np.ndarray, time: np.ndarray
+) -> np.ndarray:
     """Return the last of the sorted `experiments` and `times` at or before each given pair."""
     # Complex numbers sort by their real part, then by their imaginary part.
     return np.searchsorted(experiments + 1j * times, experiment + 1j * time, side="right") - 1

@@ -40,7 +40,9 @@ class ODEModel(LeastSquaresModel):
     """
 
     def __init__(self, equations: dict[str, str] | None = None, **description: Any) -> None:
-        system = System(type(self)._built_from(Description.checked(equations=equations, **description)))
+        system = System(
+            type(self)._built_from(Description.checked(equations=equations, **description))
+        )
         super().__init__(autocast=False)
         self.system, self.dynamics = system, Dynamics(system)
         self.terms, self.parameters = unknown_layers(system, "float64")
@@ -57,12 +59,16 @@ class ODEModel(LeastSquaresModel):
     def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
         """Return the table with each state and observed column predicted, with a 95% interval."""
         timeline = self._timeline(table)
-        values, variance = simulation.simulate(self.dynamics, timeline, self._needed_results(), True)
+        values, variance = simulation.simulate(
+            self.dynamics, timeline, self._needed_results(), True
+        )
         return simulation.with_predictions(self.system, timeline, values, variance)
 
     def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
         """Return the measured columns of `simulate`, `[rows, columns]`, for a table or times."""
-        values, _ = simulation.simulate(self.dynamics, self._timeline(x), self._needed_results(), False)
+        values, _ = simulation.simulate(
+            self.dynamics, self._timeline(x), self._needed_results(), False
+        )
         return values[:, self._measured()]
 
     def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
@@ -101,7 +107,12 @@ class ODEModel(LeastSquaresModel):
         """`predict` on named column vectors, inside a graph."""
         return self._server().predict(inputs)
 
-    def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model", verbose: bool | None = None) -> None:
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+    ) -> None:
         """Write a SavedModel whose `serve` is `predict` on named column vectors."""
         if format != "tf_saved_model":
             raise InputError(f"Only the format 'tf_saved_model' can be exported, got {format!r}.")
@@ -175,7 +186,9 @@ class ODEModel(LeastSquaresModel):
         sizes = self._solution.constants[-len(self.system.states) :]
         constants = constants_of(self.system, [flatten(self._weights("frame"))], sizes)
         shared = flatten(self._weights("kernel"))
-        if np.array_equal(shared, self._solution.shared) and np.array_equal(constants, self._solution.constants):
+        if np.array_equal(shared, self._solution.shared) and np.array_equal(
+            constants, self._solution.constants
+        ):
             return self._solution
         self._solution = dataclasses.replace(self._solution, shared=shared, constants=constants)
         return self._solution
@@ -201,12 +214,17 @@ class ODEModel(LeastSquaresModel):
         if self.dynamics.shared:
             shared, constants = self._current().shared, self._current().constants
         else:
-            shared, constants = np.zeros(0), known_constants(self.system, magnitudes(self.system, {}, 1.0))
+            shared, constants = (
+                np.zeros(0),
+                known_constants(self.system, magnitudes(self.system, {}, 1.0)),
+            )
         return serving.Server(self.dynamics, shared, constants, self._measured())
 
     def _table(self, x: Any, y: Any) -> pd.DataFrame:
         if y is not None:
-            raise InputError("The readings belong in the table's columns, not in a second argument.")
+            raise InputError(
+                "The readings belong in the table's columns, not in a second argument."
+            )
         return as_frame(x)
 
     def _timeline(self, table: Any) -> Timeline:

@@ -37,20 +37,33 @@ class PaperProblem:
     """
 
     def __init__(self, integrated: Shooting) -> None:
-        self.integrated, self.study, self.dynamics = integrated, integrated.study, integrated.dynamics
+        self.integrated, self.study, self.dynamics = (
+            integrated,
+            integrated.study,
+            integrated.dynamics,
+        )
         study, system = self.study, self.study.system
         self._mesh = mesh = Mesh.at_events(study.timeline)
         self._nodes, self._site = np.unique(study.node, return_inverse=True)
         self._readings = mesh.at_nodes(self._nodes)
-        self._inside = mesh.spread(2 * (np.arange(_COLLOCATION_POINTS) + 0.5) / _COLLOCATION_POINTS - 1)
+        self._inside = mesh.spread(
+            2 * (np.arange(_COLLOCATION_POINTS) + 0.5) / _COLLOCATION_POINTS - 1
+        )
         self._starts = mesh.spread(-np.ones(1))
         distinct = len(np.unique(self._starts.inputs, axis=0)) if system.inputs else 1
-        self._labels = np.hstack([self._starts.inputs, np.eye(len(mesh.begin))[:, : (distinct < len(mesh.begin)) * len(mesh.begin)]])
+        self._labels = np.hstack(
+            [
+                self._starts.inputs,
+                np.eye(len(mesh.begin))[:, : (distinct < len(mesh.begin)) * len(mesh.begin)],
+            ]
+        )
         low = np.append(mesh.begin.min(), self._labels.min(axis=0))
         high = np.append(mesh.end.max(), self._labels.max(axis=0))
         self._sizes = np.asarray(integrated.constants)[-len(system.states) :]
         high = np.where(high > low, high, low + np.abs(low) + 1)
-        self._surrogate = Surrogate(len(system.states), UNITS, low, high, self._sizes, system.description.seed)
+        self._surrogate = Surrogate(
+            len(system.states), UNITS, low, high, self._sizes, system.description.seed
+        )
         self._surrogate.build((None, len(low)))
         weights = flatten(self._surrogate.trainable_variables)
         self.point = tf.concat([integrated.point, weights], axis=0)
@@ -76,7 +89,9 @@ class PaperProblem:
 
     def solution(self) -> Solution:
         start, readings = self.integrated.solution(), self.study.readings
-        shared, local = np.split(np.asarray(self.point), np.cumsum([start.shared.size, start.local.size]))[:2]
+        shared, local = np.split(
+            np.asarray(self.point), np.cumsum([start.shared.size, start.local.size])
+        )[:2]
         predicted = np.asarray(self._errors(self.point)[0]) + readings.value
         return dataclasses.replace(
             start,
@@ -94,13 +109,19 @@ class PaperProblem:
             cost = tf.reduce_sum(kept * tf.square(errors / self._largest))
             cost += tf.reduce_mean(tf.square(residuals / self._sizes))
             cost += tf.reduce_mean(tf.square(jumps / self._sizes))
-        return cost, tape.gradient(cost, point) * self._movable, tf.reduce_sum(kept * tf.square(errors))
+        return (
+            cost,
+            tape.gradient(cost, point) * self._movable,
+            tf.reduce_sum(kept * tf.square(errors)),
+        )
 
     def _errors(self, point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the surrogate's errors in the readings, the equations and the pieces' starts."""
         study, system, mesh, dynamics = self.study, self.study.system, self._mesh, self.dynamics
         experiments = len(study.guess)
-        shared, local, weights = tf.split(point, [dynamics.shared, experiments * dynamics.local, -1])
+        shared, local, weights = tf.split(
+            point, [dynamics.shared, experiments * dynamics.local, -1]
+        )
         local = tf.reshape(local, [experiments, dynamics.local])
         shifts, departures = tf.split(local, [len(system.free), len(system.varying)], axis=1)
         bound = Bound(dynamics, shared, self.integrated.constants, 0)
@@ -113,15 +134,23 @@ class PaperProblem:
         def variables(points: Points) -> dict[str, Dual]:
             drive = columns(tf.constant(np.column_stack([points.time, points.inputs])))
             own = columns(tf.gather(departures, mesh.experiment[points.piece]))
-            return bound.parameters(own) | dict(zip(("t", *system.inputs), map(Dual, drive), strict=True))
+            return bound.parameters(own) | dict(
+                zip(("t", *system.inputs), map(Dual, drive), strict=True)
+            )
 
         readings, inside, starts = self._readings, self._inside, self._starts
         outputs = (surrogate(readings.time[:, None], readings.piece) + readings.offset)[..., None]
         if system.observed:
-            outputs = tf.concat([outputs, bound.evaluate(system.observed, variables(readings), outputs)], 1)
-        picked = tf.gather(tf.reshape(outputs, [-1]), self._site * len(system.outputs) + study.output)
+            outputs = tf.concat(
+                [outputs, bound.evaluate(system.observed, variables(readings), outputs)], 1
+            )
+        picked = tf.gather(
+            tf.reshape(outputs, [-1]), self._site * len(system.outputs) + study.output
+        )
 
-        state, slope = with_time_derivative(lambda t: surrogate(t, inside.piece), tf.constant(inside.time[:, None]))
+        state, slope = with_time_derivative(
+            lambda t: surrogate(t, inside.piece), tf.constant(inside.time[:, None])
+        )
         rates = bound.evaluate(system.rates, variables(inside), state[..., None])[..., 0]
 
         here, end = (surrogate(starts.time[:, None], np.roll(starts.piece, k)) for k in (0, 1))

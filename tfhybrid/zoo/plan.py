@@ -87,7 +87,9 @@ class Plan:
         """Return the picked outputs, and the share of the budget of steps that they took."""
         for implicit in (True,) if stiff else (False, True):
             program = rollout.program(self.dynamics, derivatives, implicit)
-            rows, effort = program(point, np.float64(0), *self.arguments(constants, picks, implicit))
+            rows, effort = program(
+                point, np.float64(0), *self.arguments(constants, picks, implicit)
+            )
             if float(effort) < 1:
                 break
         return np.asarray(rows), float(effort)

@@ -25,7 +25,12 @@ class Results:
     def __init__(
         self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray], solution: Solution
     ) -> None:
-        self.dynamics, self.system, self.study, self.solution = dynamics, study.system, study, solution
+        self.dynamics, self.system, self.study, self.solution = (
+            dynamics,
+            study.system,
+            study,
+            solution,
+        )
         self.problem = Shooting(dynamics, study, frozen, solution)
         self.problem.loosest = TOLERANCE
 
@@ -48,12 +53,16 @@ class Results:
 
     def term(self, name: str, points: np.ndarray) -> pd.DataFrame:
         solution = self.solution
-        rows = np.asarray(term_program(self.dynamics, name)(solution.shared, solution.constants, points))
+        rows = np.asarray(
+            term_program(self.dynamics, name)(solution.shared, solution.constants, points)
+        )
         value = rows[:, 0]
         band = bands.interval(value, bands.shared_variance(rows[:, 1:], self.posterior.shared))
         lower, upper = np.clip(band, *self.system.description.hidden[name].bounds)
         supported = bands.supported(points, self.reached(name))
-        return pd.DataFrame({"value": value, "lower": lower, "upper": upper, "supported": supported})
+        return pd.DataFrame(
+            {"value": value, "lower": lower, "upper": upper, "supported": supported}
+        )
 
     def reached(self, name: str) -> np.ndarray:
         """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
@@ -72,7 +81,9 @@ class Results:
             found = [values[tree.name] for tree in trees]  # type: ignore[union-attr]
         else:
             bound = Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
-            departures = self.solution.local[timeline.experiment[node], len(system.free) :].T[..., None]
+            departures = self.solution.local[timeline.experiment[node], len(system.free) :].T[
+                ..., None
+            ]
             variables = {key: Dual(tf.constant(column)) for key, column in values.items()}
             scope = bound.scope(bound.parameters(list(departures)) | variables)
             found = [np.broadcast_to(scope(tree).value, (len(node), 1)) for tree in trees]

@@ -19,7 +19,7 @@ from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
 
 # The relative error of a step in everything that is reported. During a fit, it need only be this
 # far below the noise.
-TOLERANCE, _BELOW_NOISE = 1e-9, float(__import__("os").environ.get("BN", 1e-3))
+TOLERANCE, _BELOW_NOISE = 1e-9, 1e-3
 
 
 class Fields(NamedTuple):
@@ -80,7 +80,9 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         if dynamics.local:
             local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
             plan = tf.concat([plan, local], axis=2)
-        settings = tf.minimum(settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE))
+        settings = tf.minimum(
+            settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
+        )
         # What does not change along the way stays outside XLA, which would compile a kernel for each.
         rollout = _Rollout(dynamics, shared, constants, settings, width, stiff)
         outputs, used = tf.function(rollout.run, jit_compile=True, autograph=False)(plan)
@@ -105,7 +107,13 @@ def term_program(dynamics: Dynamics, name: str) -> Callable[..., tf.Tensor]:
 
 class _Rollout:
     def __init__(
-        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, settings: tf.Tensor, width: int, stiff: bool
+        self,
+        dynamics: Dynamics,
+        shared: tf.Tensor,
+        constants: tf.Tensor,
+        settings: tf.Tensor,
+        width: int,
+        stiff: bool,
     ) -> None:
         self.system, self.width = dynamics.system, width
         self.bound = Bound(dynamics, shared, constants, width)
@@ -169,7 +177,9 @@ class _Rollout:
 
         here = variables(node.since + node.duration, node.inputs)
         fitted = columns(node.guess + node.size * shifts)
-        state = tf.where(first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state)
+        state = tf.where(
+            first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state
+        )
         outputs = state
         if system.observed:
             outputs = tf.concat([state, bound.evaluate(system.observed, here, state)], axis=1)

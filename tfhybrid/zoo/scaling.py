@@ -14,7 +14,6 @@ from tfhybrid.equations.tree import Name, Node, names
 from tfhybrid.layers.parameter import placement
 from tfhybrid.layers.term_network import BANDS
 from tfhybrid.training.problem import Prior, Unknowns
-from tfhybrid.training.evidence import _P
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.study import Study
 
@@ -26,7 +25,7 @@ _TERM_PRIORS = (
     Prior.fixed(10.0),
     Prior(3.0, 1e-3, 100.0),
     Prior(0.1, 1e-3, 3.0),
-    *(Prior(band.prior, _P("LO", 1e-5), 1000.0) for band in BANDS),
+    *(Prior(band.prior, 1e-5, 1000.0) for band in BANDS),
 )
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
@@ -85,9 +84,16 @@ class Scaling:
         self._frozen = frozen
         self.sizes = sizes_in(self.system, study.timeline, study.clean)
         self.unmeasured = np.isnan(study.states).all(axis=0)
-        in_arguments = {name for term in self.system.arity for call in self.system.calls(term) for name in names(call)}
+        in_arguments = {
+            name
+            for term in self.system.arity
+            for call in self.system.calls(term)
+            for name in names(call)
+        }
         # Only a simulation can tell what values such a term is called with.
-        self.needs_simulation = bool(in_arguments & set(np.array(self.system.states)[self.unmeasured]))
+        self.needs_simulation = bool(
+            in_arguments & set(np.array(self.system.states)[self.unmeasured])
+        )
 
     def states(self, simulated: np.ndarray | None = None) -> np.ndarray:
         """Return the best idea of the states `[nodes, states]`: measured, simulated or typical."""
@@ -108,7 +114,10 @@ class Scaling:
         frames = {}
         for index, (name, network) in enumerate(self.dynamics.networks.items()):
             doses = [
-                all(names(call.arguments[i]) <= {*system.inputs, *system.known} for call in system.calls(name))
+                all(
+                    names(call.arguments[i]) <= {*system.inputs, *system.known}
+                    for call in system.calls(name)
+                )
                 for i in range(network.arity)
             ]
             frames[name] = network.frame(
@@ -140,6 +149,8 @@ class Scaling:
             terms = {name: lambda _, name=name: stand_in(name) for name in system.arity}
             return np.broadcast_to(Scope(variables, terms)(tree).value, count)
 
-        rows = np.vstack([np.column_stack([*map(evaluate, c.arguments)]) for c in system.calls(term)])
+        rows = np.vstack(
+            [np.column_stack([*map(evaluate, c.arguments)]) for c in system.calls(term)]
+        )
         finite = rows[np.isfinite(rows).all(axis=1)]
         return finite if len(finite) else np.zeros((1, rows.shape[1]))

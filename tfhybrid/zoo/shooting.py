@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training.problem import Problem
-from tfhybrid.training.evidence import _P
 from tfhybrid.training.search import Program
 from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
@@ -21,7 +20,7 @@ from tfhybrid.zoo.study import Study
 _MEMORIES = (1 / 30, 1 / 8, 1 / 2)
 # It is let go once that no more than triples its error, or leaves it within a tenth of the data.
 _RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
-_LOOSEST_TOLERANCE = _P("LT", 1e-5)
+_LOOSEST_TOLERANCE = 1e-5
 # A term is scaled again if the range of an unmeasured argument changes by this factor.
 _RESCALE = 2.0
 
@@ -48,7 +47,11 @@ class Shooting(Problem):
     """
 
     def __init__(
-        self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray], start: Solution | np.ndarray
+        self,
+        dynamics: Dynamics,
+        study: Study,
+        frozen: Mapping[str, np.ndarray],
+        start: Solution | np.ndarray,
     ) -> None:
         self.dynamics, self.study = dynamics, study
         readings, experiments = study.readings, len(study.timeline.labels)
@@ -61,7 +64,9 @@ class Shooting(Problem):
             self.variances, self.stiff = start.variances, start.stiff
             self.constants = tf.constant(start.constants)
         else:
-            super().__init__(readings, layout, np.append(start, np.zeros(layout.local.size)), study.spikes)
+            super().__init__(
+                readings, layout, np.append(start, np.zeros(layout.local.size)), study.spikes
+            )
             self.stiff, self.scaling = False, Scaling(dynamics, study, frozen)
             self._scale(self.scaling.states())
             if self.scaling.needs_simulation:
@@ -70,7 +75,15 @@ class Shooting(Problem):
     def solution(self) -> Solution:
         shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
         local = local.reshape(self.unknowns.local.shape)
-        return Solution(shared, local, np.asarray(self.constants), self.variances, self.aside, self.stiff, np.zeros(0))
+        return Solution(
+            shared,
+            local,
+            np.asarray(self.constants),
+            self.variances,
+            self.aside,
+            self.stiff,
+            np.zeros(0),
+        )
 
     def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
         arguments = self.plan.arguments(self.constants, self._picks, self.stiff, self.loosest)

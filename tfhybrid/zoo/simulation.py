@@ -45,7 +45,9 @@ def simulate(
     if results is None or not derivatives:
         return values, np.zeros_like(values)
     variance = bands.shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
-    return values, variance + slopes[..., dynamics.shared + len(system.free) :] ** 2 @ results.spreads
+    return values, variance + slopes[
+        ..., dynamics.shared + len(system.free) :
+    ] ** 2 @ results.spreads
 
 
 def with_predictions(
@@ -66,7 +68,9 @@ def _starts(system: System, timeline: Timeline) -> np.ndarray:
     starts = np.empty((len(timeline.labels), len(system.free)))
     for index, name in enumerate(system.free):
         state = system.states.index(name)
-        starts[:, index], when = first_values(timeline, readings[:, state], timeline.bolus[:, state])
+        starts[:, index], when = first_values(
+            timeline, readings[:, state], timeline.bolus[:, state]
+        )
         blank = timeline.first[when != timeline.time[timeline.first]]
         if blank.size:
             raise InputError(
@@ -95,4 +99,8 @@ def timeline_of_times(system: System, times: object, results: Results | None) ->
     for state in system.free if results is not None else ():
         frame.loc[0, state] = results.outputs[0, system.states.index(state)]  # type: ignore[union-attr]
     timeline = build_timeline(frame, replace(system.schema, start=float(start)))
-    return replace(timeline, frame=frame[["time"]][1:].reset_index(drop=True), node_of_row=timeline.node_of_row[1:])
+    return replace(
+        timeline,
+        frame=frame[["time"]][1:].reset_index(drop=True),
+        node_of_row=timeline.node_of_row[1:],
+    )

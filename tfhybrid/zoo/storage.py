@@ -47,15 +47,23 @@ def read(store: Any, system: System) -> tuple[Study | None, Solution | None, Sto
     frame = pd.concat([_series(column) for column in record["columns"]], axis=1)
     frame.columns = [tuple(name) if isinstance(name, list) else name for name in record["names"]]
     levels, names = [_series(level) for level in record["index"]], record["index_names"]
-    frame.index = pd.MultiIndex.from_arrays(levels, names=names) if names[1:] else pd.Index(levels[0], name=names[0])
+    frame.index = (
+        pd.MultiIndex.from_arrays(levels, names=names)
+        if names[1:]
+        else pd.Index(levels[0], name=names[0])
+    )
     study = Study(system, frame)
     study.guess, study.size = np.asarray(store["guess"]), np.asarray(store["size"])
-    arrays: dict[str, Any] = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)}
+    arrays: dict[str, Any] = {
+        f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)
+    }
     return study, Solution(**arrays | {"stiff": bool(arrays["stiff"])}), Stop[record["stop"]]
 
 
 def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
-    cells = [None if blank else cell for cell, blank in zip(values.tolist(), values.isna(), strict=True)]
+    cells = [
+        None if blank else cell for cell, blank in zip(values.tolist(), values.isna(), strict=True)
+    ]
     return {"type": str(values.dtype), "cells": cells}
 
 

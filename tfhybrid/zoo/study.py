@@ -26,7 +26,9 @@ def state_readings(system: System, readings: np.ndarray) -> np.ndarray:
     return np.column_stack([np.fmax.reduce(columns, axis=1) for columns in direct])
 
 
-def first_values(timeline: Timeline, values: np.ndarray, bolus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def first_values(
+    timeline: Timeline, values: np.ndarray, bolus: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each experiment's earliest value of a state `[nodes]`, and when it was read.
 
     Replicates are averaged, and boluses given just before at the start are taken off.
@@ -97,7 +99,9 @@ class Study:
         for name in (*system.observed, *system.description.noise):
             if name not in timeline.columns and not set(system.observed) & set(self.names):
                 hint = f" {suggest(name, unused)}" if unused else ""
-                raise InputError(f"The model describes a column {name!r} that the table lacks.{hint}")
+                raise InputError(
+                    f"The model describes a column {name!r} that the table lacks.{hint}"
+                )
         for state in system.free:
             if not np.isin(direct_outputs(system, state), self.measured).any():
                 raise InputError(

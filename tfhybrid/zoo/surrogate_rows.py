@@ -42,7 +42,9 @@ def program(dynamics: Dynamics) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     """
     system, states = dynamics.system, len(dynamics.system.states)
     widths = None, 1 + len(system.inputs), BASIS_SIZE, BASIS_SIZE, states, 1
-    sites = Sites(spec(1, tf.int32), *(tf.TensorSpec([None, width], tf.float64) for width in widths))
+    sites = Sites(
+        spec(1, tf.int32), *(tf.TensorSpec([None, width], tf.float64) for width in widths)
+    )
     signature = [
         *(spec(1), spec(0), tf.TensorSpec([dynamics.constants], tf.float64)),
         *[sites] * 3,
@@ -51,9 +53,13 @@ def program(dynamics: Dynamics) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
 
     def run(point, noise, constants, readings, inside, starts, initial, picks):  # type: ignore[no-untyped-def]
         shared, local = tf.split(point, [dynamics.shared, -1])
-        residuals = _Residuals(Bound(dynamics, shared, constants, dynamics.shared + dynamics.local + states))
+        residuals = _Residuals(
+            Bound(dynamics, shared, constants, dynamics.shared + dynamics.local + states)
+        )
         compiled = tf.function(residuals.rows, jit_compile=True, autograph=False)
-        rows = compiled(tf.reshape(local, [tf.shape(initial)[0], -1]), readings, inside, starts, initial)
+        rows = compiled(
+            tf.reshape(local, [tf.shape(initial)[0], -1]), readings, inside, starts, initial
+        )
         return tf.gather(rows, picks), tf.zeros([], tf.float64)
 
     return tf.function(run, input_signature=signature, autograph=False)
@@ -66,15 +72,21 @@ class _Residuals:
         self.bound, self.system, self.dynamics = bound, bound.system, bound.dynamics
         self.states = len(self.system.states)
 
-    def rows(self, local: tf.Tensor, readings: Sites, inside: Sites, starts: Sites, initial: tf.Tensor) -> tf.Tensor:
+    def rows(
+        self, local: tf.Tensor, readings: Sites, inside: Sites, starts: Sites, initial: tf.Tensor
+    ) -> tf.Tensor:
         system, bound, sizes = self.system, self.bound, self.bound.sizes
-        self.shifts, self.departures, weights = tf.split(local, [len(system.free), len(system.varying), -1], axis=1)
+        self.shifts, self.departures, weights = tf.split(
+            local, [len(system.free), len(system.varying), -1], axis=1
+        )
         self.weights = tf.reshape(weights, [tf.shape(local)[0], -1, self.states, BASIS_SIZE])
         identity = np.eye(self.states)[..., None]
 
         state = self.seeded(self.surrogate(readings, readings.basis) + readings.added)
         if system.observed:
-            state = tf.concat([state, bound.evaluate(system.observed, self.variables(readings), state)], 1)
+            state = tf.concat(
+                [state, bound.evaluate(system.observed, self.variables(readings), state)], 1
+            )
         outputs = self.in_weights(state, readings, 0.0)
 
         state = self.seeded(self.surrogate(inside, inside.basis))
@@ -83,16 +95,26 @@ class _Residuals:
         direct = identity * inside.other[:, None, None]
         equations = self.in_weights(miss, inside, direct) * (inside.weight / sizes)[..., None]
 
-        guess, size = tf.split(tf.gather(initial, starts.experiment), [len(system.free)] * 2, axis=1)
+        guess, size = tf.split(
+            tf.gather(initial, starts.experiment), [len(system.free)] * 2, axis=1
+        )
         fitted = columns(guess + size * tf.gather(self.shifts, starts.experiment))
         state = self.seeded(self.surrogate(starts, starts.basis) - starts.added)
         origin = pack(bound.initial(self.variables(starts), fitted, columns(size)), state)
-        before = starts._replace(piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), basis=starts.other)
+        before = starts._replace(
+            piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), basis=starts.other
+        )
         end = self.seeded(self.surrogate(before, before.basis))
         first = starts.piece[:, :1, None] > 0
-        previous = tf.where(first, self.in_weights(origin, starts, 0.0), self.in_weights(end, before, 0.0))
-        jumps = (self.in_weights(state, starts, 0.0) - previous) * (starts.weight / sizes)[..., None]
-        return tf.concat([tf.reshape(x, [-1, tf.shape(x)[2]]) for x in (outputs, equations, jumps)], 0)
+        previous = tf.where(
+            first, self.in_weights(origin, starts, 0.0), self.in_weights(end, before, 0.0)
+        )
+        jumps = (self.in_weights(state, starts, 0.0) - previous) * (starts.weight / sizes)[
+            ..., None
+        ]
+        return tf.concat(
+            [tf.reshape(x, [-1, tf.shape(x)[2]]) for x in (outputs, equations, jumps)], 0
+        )
 
     def variables(self, sites: Sites) -> dict[str, Dual]:
         driven = zip(("t", *self.system.inputs), map(Dual, columns(sites.drive)), strict=True)
@@ -113,6 +135,8 @@ class _Residuals:
     def in_weights(self, packed: tf.Tensor, sites: Sites, direct: Any) -> tf.Tensor:
         """Turn derivatives in the states into those in the surrogate's weights, plus `direct`."""
         own, in_states = tf.split(packed, [-1, self.states], axis=2)
-        in_piece = (in_states[..., None] * sites.basis[:, None, None] + direct) * self.bound.sizes[:, None]
+        in_piece = (in_states[..., None] * sites.basis[:, None, None] + direct) * self.bound.sizes[
+            :, None
+        ]
         spread = in_piece[:, :, None] * sites.piece[:, None, :, None, None]
         return tf.concat([own, tf.reshape(spread, [tf.shape(own)[0], own.shape[1], -1])], axis=2)
