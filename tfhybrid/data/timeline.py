@@ -47,6 +47,10 @@ class Timeline:
         """How long each experiment lasts."""
         return self.time[self.first + self.counts - 1] - self.time[self.first]
 
+    def empty(self) -> np.ndarray:
+        """Mark the experiments that have no reading at all."""
+        return np.logical_and.reduceat(np.isnan(self.readings).all(axis=1), self.first)
+
     def treatments(self) -> np.ndarray:
         """Number the experiments so that those with the same inputs and doses share a number."""
         drive = np.hstack([self.slopes, self.rates, self.inputs * (self.slopes == 0)])

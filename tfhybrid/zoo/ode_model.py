@@ -56,12 +56,15 @@ class ODEModel(LeastSquaresModel):
         results = self._fit_results()
         return results.study.table_with(results.outputs)
 
-    def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
-        """Return the table with each state and observed column predicted, with a 95% interval."""
+    def simulate(self, table: Table | np.ndarray, skip_empty: bool = False) -> pd.DataFrame:
+        """Return the table with each state and observed column predicted, with a 95% interval.
+
+        A state without `initial` starts from the table's value, and a blank there is refused. With
+        `skip_empty`, an experiment that has no reading at all, such as a lost well, stays blank.
+        """
         timeline = self._timeline(table)
-        values, variance = simulation.simulate(
-            self.dynamics, timeline, self._needed_results(), True
-        )
+        run = simulation.simulate_measured if skip_empty else simulation.simulate
+        values, variance = run(self.dynamics, timeline, self._needed_results(), True)
         return simulation.with_predictions(self.system, timeline, values, variance)
 
     def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
@@ -74,7 +77,7 @@ class ODEModel(LeastSquaresModel):
     def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
         """Return the mean squared error of `predict` on a table's readings."""
         timeline = self._timeline(self._table(x, y))
-        values, _ = simulation.simulate(self.dynamics, timeline, self._needed_results(), False)
+        values, _ = simulation.simulate_measured(self.dynamics, timeline, self._needed_results(), False)
         readings = timeline.readings[timeline.node_of_row][:, self._measured()]
         if np.isnan(readings).all():
             raise InputError("The table has no readings to compare the predictions with.")

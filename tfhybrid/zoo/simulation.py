@@ -45,9 +45,22 @@ def simulate(
     if results is None or not derivatives:
         return values, np.zeros_like(values)
     variance = bands.shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
-    return values, variance + slopes[
-        ..., dynamics.shared + len(system.free) :
-    ] ** 2 @ results.spreads
+    in_departures = slopes[..., dynamics.shared + len(system.free) :]
+    return values, variance + in_departures**2 @ results.spreads
+
+
+def simulate_measured(
+    dynamics: Dynamics, timeline: Timeline, results: Results | None, with_bands: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `simulate`, but an experiment with no reading to start from gives NaN."""
+    system = dynamics.system
+    kept = ~timeline.empty()[timeline.experiment[timeline.node_of_row]]
+    if not system.free or kept.all() or not kept.any():
+        return simulate(dynamics, timeline, results, with_bands)
+    both = np.full((2, len(kept), len(system.outputs)), np.nan)
+    rest = build_timeline(timeline.frame[kept], system.schema)
+    both[:, kept] = simulate(dynamics, rest, results, with_bands)
+    return both[0], both[1]
 
 
 def with_predictions(
@@ -81,26 +94,27 @@ def _starts(system: System, timeline: Timeline) -> np.ndarray:
 
 
 def timeline_of_times(system: System, times: object, results: Results | None) -> Timeline:
-    """Return one experiment at given times, which starts as the one that was fitted did."""
+    """Return one experiment at given times: the fitted one, if there was only one."""
     array = np.asarray(times)
-    if array.size != len(np.atleast_1d(array)) or array.dtype.kind not in "fiu":
+    if not 0 < array.size == len(np.atleast_1d(array)) or array.dtype.kind not in "fiu":
         raise InputError(f"Expected a table or a vector of times, got {type(times).__name__}.")
+    wanted = pd.DataFrame({"time": array.ravel()})
     fitted = None if results is None else results.study.timeline
-    dosed = fitted is not None and (fitted.bolus.any() or fitted.rates.any())
-    if system.inputs or dosed or (system.free and (fitted is None or len(fitted.labels) > 1)):
+    if results is not None and fitted is not None and len(fitted.labels) == 1:
+        start = fitted.time[0]
+        states = dict(zip(system.states, results.outputs[0], strict=False))
+        known = [*system.inputs, "time", "amount", "into", "duration"]
+        titles = {name: fitted.columns.title(name) for name in known if name in fitted.columns}
+        history = [
+            pd.DataFrame([{"time": start} | {state: states[state] for state in system.free}]),
+            pd.DataFrame({name: fitted.frame[title].to_numpy() for name, title in titles.items()}),
+        ]
+    elif system.inputs or system.free or (fitted and (fitted.bolus.any() or fitted.rates.any())):
         raise InputError(
             "Times alone do not say which inputs, doses or starting values to use. Pass a table."
         )
-    start = system.description.start
-    if results is not None and fitted is not None and (system.free or start == "first"):
-        start = fitted.time[0]
-    start = array.min() if start == "first" else start or 0.0
-    frame = pd.DataFrame({"time": np.append(start, array)})
-    for state in system.free if results is not None else ():
-        frame.loc[0, state] = results.outputs[0, system.states.index(state)]  # type: ignore[union-attr]
-    timeline = build_timeline(frame, replace(system.schema, start=float(start)))
-    return replace(
-        timeline,
-        frame=frame[["time"]][1:].reset_index(drop=True),
-        node_of_row=timeline.node_of_row[1:],
-    )
+    else:
+        start = array.min() if system.description.start == "first" else system.schema.start or 0.0
+        history = []
+    timeline = build_timeline(pd.concat([*history, wanted]), replace(system.schema, start=float(start)))
+    return replace(timeline, frame=wanted, node_of_row=timeline.node_of_row[-array.size :])

@@ -84,6 +84,8 @@ class Study:
         """Return the table with `outputs` `[nodes, outputs]` in its measured columns."""
         timeline = self.timeline
         frame = timeline.frame.copy()
+        if self.system.free:
+            outputs = np.where(timeline.empty()[timeline.experiment, None], np.nan, outputs)
         for index, name in zip(self.measured, self.names, strict=True):
             frame[timeline.columns.title(name)] = outputs[timeline.node_of_row, index]
         return frame

@@ -1,0 +1,1 @@
+"""What the command line does. Its arguments are parsed in `tfhybrid_cli`."""

@@ -1,0 +1,63 @@
+"""The command line. It stands apart from `tfhybrid` so that `--help` need not load TensorFlow."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    help="Learn the unknown term of a therapy model from measurements.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def fit(
+    model: Annotated[str, typer.Argument(help="A TOML model file, or the name of a preset.")],
+    data: Annotated[Path, typer.Argument(help="The table of measurements.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    max_iterations: Annotated[int | None, typer.Option(min=1, help="Stop early.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show findings only.")] = False,
+) -> None:
+    """Fit a model, and write model.keras, estimates.csv and fitted.csv."""
+    _run("fit", model, data, out, max_iterations, quiet)
+
+
+@app.command()
+def simulate(
+    model: Annotated[Path, typer.Argument(help="A model.keras that `fit` wrote.")],
+    table: Annotated[Path, typer.Argument(help="Times, inputs, doses and starting values.")],
+) -> None:
+    """Predict a table's experiments, as CSV on standard output."""
+    _run("simulate", model, table)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the figure.")] = Path("tfhybrid-demo"),
+) -> None:
+    """Learn a drug action from simulated data, and draw it against the truth."""
+    _run("demo", out)
+
+
+def main() -> None:
+    app(prog_name="tfhybrid")
+
+
+def _run(command: str, *arguments: Any) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    from tfhybrid import InputError
+    from tfhybrid.cli import commands
+
+    try:
+        getattr(commands, command)(*arguments)
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(2) from None

@@ -1,0 +1,3 @@
+from tfhybrid_cli import main
+
+main()
