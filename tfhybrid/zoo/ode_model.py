@@ -77,7 +77,9 @@ class ODEModel(LeastSquaresModel):
     def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
         """Return the mean squared error of `predict` on a table's readings."""
         timeline = self._timeline(self._table(x, y))
-        values, _ = simulation.simulate_measured(self.dynamics, timeline, self._needed_results(), False)
+        values, _ = simulation.simulate_measured(
+            self.dynamics, timeline, self._needed_results(), False
+        )
         readings = timeline.readings[timeline.node_of_row][:, self._measured()]
         if np.isnan(readings).all():
             raise InputError("The table has no readings to compare the predictions with.")

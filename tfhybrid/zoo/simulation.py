@@ -116,5 +116,7 @@ def timeline_of_times(system: System, times: object, results: Results | None) ->
     else:
         start = array.min() if system.description.start == "first" else system.schema.start or 0.0
         history = []
-    timeline = build_timeline(pd.concat([*history, wanted]), replace(system.schema, start=float(start)))
+    timeline = build_timeline(
+        pd.concat([*history, wanted]), replace(system.schema, start=float(start))
+    )
     return replace(timeline, frame=wanted, node_of_row=timeline.node_of_row[-array.size :])
