@@ -3,10 +3,11 @@
 import keras
 import numpy as np
 import pytest
-from problems import CAPACITY, RATE, kinds, logistic_model, logistic_table, value
+from problems import CAPACITY, RATE, drug_action_model, kinds, logistic_model, logistic_table, value
 
 from tfhybrid import zoo
 from tfhybrid.training import LBFGS, Stop
+from tfhybrid.zoo import drug_action
 
 
 def test_progress_lists_unused_columns_and_says_why_it_stopped(capsys):
@@ -31,7 +32,7 @@ def test_callbacks_see_each_epochs_weights_and_change_nothing():
 
 
 def test_a_callback_stops_the_fit_and_training_goes_on():
-    table, model = logistic_table(), logistic_model()
+    table, model = drug_action.simulate("emax", 0.03), drug_action_model()
     halt = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: setattr(model, "stop_training", True)
     )

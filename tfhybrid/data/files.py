@@ -46,8 +46,9 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
                 f"{path}, line {line}: {len(row)} cells under a header of {len(names)}. The header "
                 "must be the first line, and a cell that holds the separator must be in quotes."
             )
-    cells = pd.DataFrame([row for _, row in rows[1:]]).reindex(columns=range(len(names)))
-    columns = [_typed(cells[i].fillna("").astype(str).str.strip(), n) for i, n in enumerate(names)]
+    padded = [(row + [""] * len(names))[: len(names)] for _, row in rows[1:]]
+    cells = pd.DataFrame(padded, columns=range(len(names)), dtype=str)
+    columns = [_typed(cells[i].str.strip(), n) for i, n in enumerate(names)]
     kept = [column for column in columns if column.name or column.notna().any()]
     return pd.concat(kept, axis=1)
 

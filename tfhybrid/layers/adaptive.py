@@ -21,10 +21,14 @@ _SAFETY, _SHRINK, _GROW = 0.9, 0.1, 8.0
 # A step this small beside the time that has passed no longer moves it: the solution is singular.
 _SMALLEST_STEP = 1e-15
 
+IMPLICIT_STAGES = len(TABLES["radau5"].b)
+
 
 @dataclass(frozen=True)
 class Integrator:
     """Dormand–Prince 5(4), or Radau IIA of order 5 when a `jacobian` is given.
+
+    Radau calls both functions with each row repeated `IMPLICIT_STAGES` times.
 
     Attributes:
         tolerance: The relative error allowed in one step.

@@ -31,7 +31,7 @@ def unknown_layers(system: System, dtype: Any) -> tuple[list[HiddenTerm], list[P
     for i, (given, fitted) in enumerate(system.fitted.items()):
         title = name("parameter", i, given)
         parameters.append(Parameter(fitted.guess, fitted.min, fitted.max, dtype=dtype, name=title))
-        parameters[-1].build(None)
+        parameters[-1].build((None, 1))
     return terms, parameters
 
 

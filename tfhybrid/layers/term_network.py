@@ -34,6 +34,8 @@ _STRAIGHT = 100.0
 # An argument is warped if that spreads its values this many times more evenly, as it does a
 # dilution series. The knee is the best of these fractions of its largest value.
 _MORE_EVEN, _KNEES = 1.2, np.logspace(-6, 0, 37)
+# Doses make a dilution series if they span this factor.
+_DILUTION = 10.0
 
 
 class Axis(NamedTuple):
@@ -149,7 +151,7 @@ def _axis(values: np.ndarray, dose: bool, zeros: Sequence[float]) -> Axis:
     spread = knee <= size
     low, high = np.arcsinh([least / knee, top / knee])
     warp = knee, (low + high) / 2, (high - low) / 2 or np.arcsinh(size / knee)
-    if dose and spread:
+    if dose and spread and top >= _DILUTION * distinct[distinct > 0].min(initial=np.inf):
         return Axis(*warp, 0.0, 0.0, 1.0)
     low, high = min([least, *zeros]), max([top, *zeros])
     gain = 2 / (high - low or size)

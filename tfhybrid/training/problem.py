@@ -150,10 +150,17 @@ class Problem(abc.ABC):
         )
         self.forget()
 
-    def set_variance(self, channel: int, variance: float) -> None:
-        """Fix the variance of a channel whose noise is `"set"`."""
+    def limit_noise(self, channel: int, level: float, least: float, most: float) -> None:
+        """Set a channel's noise relative to its readings, and how far the evidence may move it."""
+        own = [channel, channel + len(self.readings.noise)]
+        units = self._noise_units[own]
         self.variances = self.variances.copy()
-        self.variances[channel] = self._least[channel] = self._most[channel] = variance
+        for variances, deviation in (
+            (self.variances, level),
+            (self._least, least),
+            (self._most, most),
+        ):
+            variances[own] = units * deviation**2
         self.refresh()
 
     def variances_of(self, predicted: np.ndarray) -> np.ndarray:

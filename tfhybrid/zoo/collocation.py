@@ -26,9 +26,11 @@ _SURROGATE_PRIOR = Prior.fixed(10.0)
 # The slack of the equations is a residual, times half its piece, in units of its state. It starts
 # loose, and tightens in stages to a fraction of the noise, so that it cannot explain the data.
 _FIRST_SLACK, _TIGHTEN, _OF_NOISE = 0.03, 30.0, 0.3
-_STAGES = 12
+_LOOSEST_SLACK, _STAGES = 1e12, 12
+# A piece is halved at the outset if a state swings up or down more often than this.
+_MOST_SWINGS = 3
 # A piece whose residuals cost more than one reading's error is halved, unless they are this small.
-_FINE_ENOUGH = 1e-5
+_FINE_ENOUGH = 1e-4
 MAX_ENTRIES = 250_000_000
 
 
@@ -40,18 +42,18 @@ class Collocation(Problem):
     """
 
     def __init__(self, integrated: Shooting) -> None:
-        self.integrated, self.study, self.dynamics = (
-            integrated,
-            integrated.study,
-            integrated.dynamics,
-        )
-        self._slack = _FIRST_SLACK
-        mesh = Mesh.at_events(self.study.timeline)
-        self._lay_out(
-            mesh,
-            integrated.solution(),
-            mesh.interpolate(integrated.first_states(), mesh.spread(COLLOCATION)),
-        )
+        self.integrated, self.dynamics = integrated, integrated.dynamics
+        self.study, self._slack = integrated.study, _FIRST_SLACK
+        mesh, states = Mesh.at_events(self.study.timeline), integrated.first_states()
+        while True:
+            curves = mesh.interpolate(states, mesh.spread(COLLOCATION))
+            swings = _swings(
+                curves.reshape(-1, _COUNT, states.shape[1]), np.abs(states).max(axis=0)
+            )
+            if not (finer := mesh.bisected(swings > _MOST_SWINGS)):
+                break
+            mesh = finer
+        self._lay_out(mesh, integrated.solution(), curves)
 
     def program(self) -> tuple[Program, tuple[Any, ...]]:
         return surrogate_rows.program(self.dynamics), self._arguments
@@ -76,22 +78,41 @@ class Collocation(Problem):
         )
 
     def warm_up(self) -> Iterator[None]:
+        if self.integrated.scaling is not None:
+            yield from self._match_slopes()
         for _ in range(_STAGES):
             yield
             wanted = max(_OF_NOISE * self.relative_noise().min(), self._slack / _TIGHTEN)
             tight = wanted > self._slack / 2
-            squares = np.bincount(self._piece, self.predicted()[~self.readings.measured] ** 2)
-            size = np.sqrt(squares / np.bincount(self._piece))
-            # Under a loose slack the data also pull on the residual, so only a large one counts.
-            coarse = (squares**0.5 if tight else size) > self._slack
-            if finer := self.mesh.bisected(coarse & (size > _FINE_ENOUGH)):
-                self._lay_out(
-                    finer, self.solution(), self._states_at(finer.spread(COLLOCATION), finer)
-                )
+            ripple = self._ripple()
+            coarse = ripple > max(self._slack * (1 if tight else _COUNT**0.5), _FINE_ENOUGH)
+            if finer := self.mesh.bisected(coarse):
+                self._move_to(finer)
             elif tight:
                 return
             else:
                 self._set_slack(wanted)
+
+    def _match_slopes(self) -> Iterator[None]:
+        """Hold the surrogate to the data while the equations are still far from right."""
+        channels = len(self.study.names)
+        for channel in range(channels):
+            self.limit_noise(channel, *[_FIRST_SLACK] * 3)
+        miss = np.sqrt(np.mean(self.predicted()[~self.readings.measured] ** 2))
+        self.limit_noise(channels, np.fmax(miss, _FIRST_SLACK), _FIRST_SLACK, _LOOSEST_SLACK)
+        yield
+        self._slack = max(self.variances[channels] ** 0.5 / _TIGHTEN, _FIRST_SLACK / _TIGHTEN**0.5)
+        self._move_to(self.mesh)
+
+    def _ripple(self) -> np.ndarray:
+        """Return the size, in each piece, of the residuals that are too fine for the surrogate."""
+        residuals = self.predicted()[~self.readings.measured][self._inside]
+        residuals = residuals.reshape(len(self.mesh.begin), _COUNT, -1)
+        smooth = np.linalg.qr(_basis_at(COLLOCATION)[0])[0]
+        return np.linalg.norm(residuals - smooth @ (smooth.T @ residuals), axis=(1, 2))
+
+    def _move_to(self, mesh: Mesh) -> None:
+        self._lay_out(mesh, self.solution(), self._states_at(mesh.spread(COLLOCATION), mesh))
 
     def _lay_out(self, mesh: Mesh, start: Solution, states: np.ndarray) -> None:
         """Pose the problem on a mesh, with a surrogate near `states` at the collocation points."""
@@ -140,7 +161,9 @@ class Collocation(Problem):
         piece = np.append(np.repeat(every, _COUNT * count), np.repeat(every, count))
         block = np.append(measured.block, mesh.experiment[piece])
         order = np.argsort(block, kind="stable")
-        self._piece = piece[np.argsort(mesh.experiment[piece], kind="stable")]
+        self._inside = (
+            np.argsort(mesh.experiment[piece], kind="stable") < len(every) * _COUNT * count
+        )
         picks = np.append(
             site * outputs + study.output, len(self._nodes) * outputs + np.arange(len(piece))
         )
@@ -194,7 +217,16 @@ class Collocation(Problem):
 
     def _set_slack(self, slack: float) -> None:
         self._slack = slack
-        self.set_variance(len(self.study.names), slack**2)
+        self.limit_noise(len(self.study.names), slack, slack, slack)
+
+
+def _swings(curves: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Count how often each of the curves `[pieces, points, states]` crosses its middle third."""
+    low, high = curves.min(axis=1, keepdims=True), curves.max(axis=1, keepdims=True)
+    third = np.maximum(high - low, sizes / 2) / 3
+    side = np.sign(curves - (low + high) / 2) * (np.abs(curves - (low + high) / 2) > third / 2)
+    latest = np.maximum.accumulate((side != 0) * np.arange(_COUNT)[:, None], axis=1)
+    return np.abs(np.diff(np.take_along_axis(side, latest, 1), axis=1)).sum(axis=1).max(axis=1) / 2
 
 
 def _basis_at(tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

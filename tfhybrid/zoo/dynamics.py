@@ -99,6 +99,11 @@ class Bound:
             )
         return values
 
+    def driven(self, time: tf.Tensor, inputs: tf.Tensor) -> dict[str, Dual]:
+        """Return the variables for time `[batch, 1]` and the inputs `[batch, inputs]`."""
+        values = map(Dual, (time, *columns(inputs)))
+        return dict(zip(("t", *self.system.inputs), values, strict=True))
+
     def scope(self, variables: Mapping[str, Dual]) -> Scope:
         return Scope(variables, self.terms)
 

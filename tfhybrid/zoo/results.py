@@ -18,6 +18,9 @@ from tfhybrid.zoo.rollout import TOLERANCE, term_program
 from tfhybrid.zoo.shooting import Shooting, Solution
 from tfhybrid.zoo.study import Study
 
+# With fewer readings than this to spare, nothing shows the noise, and intervals are left blank.
+_LEAST_FREEDOM = 0.5
+
 
 class Results:
     """The fitted curves, the posterior and the findings of one solution, each computed once."""
@@ -42,6 +45,10 @@ class Results:
     @cached_property
     def posterior(self) -> Posterior:
         shared, local, coupling = self.problem.state().review.posterior
+        problem, kept = self.problem, ~self.solution.aside
+        leverage = problem.uncertainty() / problem.deviations(problem.predicted()) ** 2
+        if np.sum(1 - leverage[kept]) < _LEAST_FREEDOM:
+            shared, local = np.nan * shared, np.nan * local
         return Posterior(np.asarray(shared) * self.problem.unknowns.movable, local, coupling)
 
     @property

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual
 from tfhybrid.equations.system import System
-from tfhybrid.layers.adaptive import Integrator
+from tfhybrid.layers.adaptive import IMPLICIT_STAGES, Integrator
 from tfhybrid.training.objective import spec
 from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
 
@@ -141,21 +141,17 @@ class _Rollout:
     ) -> tuple[tf.Tensor, ...]:
         """Integrate to a node, record its outputs, and apply its event."""
         system, bound = self.system, self.bound
-        *fields, shifts, departures = tf.split(
-            entry, [*_widths(system), len(system.free), len(system.varying)], axis=1
+        node, shifts, variables = self.read(entry)
+        # The implicit method evaluates all of its stages in one batch.
+        way, _, of_stages = (
+            self.read(tf.repeat(entry, IMPLICIT_STAGES, 0)) if self.values else (node, 0, variables)
         )
-        node = Fields(*fields)
-        parameters = bound.parameters(columns(departures))
-
-        def variables(t: tf.Tensor, inputs: tf.Tensor) -> dict[str, Dual]:
-            driven = zip(("t", *system.inputs), (t, *columns(inputs)), strict=True)
-            return parameters | {name: Dual(column) for name, column in driven}
 
         def on_the_way(elapsed: tf.Tensor) -> dict[str, Dual]:
-            return variables(node.since + elapsed, node.inputs_since + node.slopes * elapsed)
+            return of_stages(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
 
         def rate(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            infused = self.as_value(node.rates)
+            infused = self.as_value(way.rates)
             return bound.evaluate(system.rates, on_the_way(elapsed[..., 0]), state) + infused
 
         def jacobian(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
@@ -185,6 +181,15 @@ class _Rollout:
             outputs = tf.concat([state, bound.evaluate(system.observed, here, state)], axis=1)
         state = node.keep[..., None] * state + self.as_value(node.add)
         return outputs, state, tf.where(first > 0, longest, h), used
+
+    def read(self, entry: tf.Tensor) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
+        """Return a node, its initial values' unknowns, and a function from time and inputs to all
+        variables but the states."""
+        system = self.system
+        widths = [*_widths(system), len(system.free), len(system.varying)]
+        *fields, shifts, departures = tf.split(entry, widths, axis=1)
+        parameters = self.bound.parameters(columns(departures))
+        return Fields(*fields), shifts, lambda t, inputs: parameters | self.bound.driven(t, inputs)
 
     def as_value(self, values: tf.Tensor) -> tf.Tensor:
         """Pack `[batch, states]` with derivatives of zero."""
