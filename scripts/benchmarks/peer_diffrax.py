@@ -20,11 +20,16 @@ jax.config.update("jax_enable_x64", True)
 
 
 class Settings(NamedTuple):
-    units: int = 4
-    prior: float = 1.0
-    tolerance: float = 1e-3
-    solver_tolerance: float = 1e-4
-    cholesky: bool = True
+    units: int
+    prior: float  # the standard deviation of the network's weights
+    scale: float  # of all residuals, which sets the first damping
+    steps: int
+
+
+# From the search below, among the settings with at most one run above 1e-2: the lowest pooled
+# median error, and the least time.
+TUNED = {"accurate": Settings(4, 0.3, 0.003, 100), "quick": Settings(8, 0.1, 0.003, 100)}
+TOLERANCE, SOLVER_TOLERANCE = 1e-3, 1e-4
 
 
 def term(weights, n):
@@ -40,7 +45,6 @@ def make_fit(settings):
         def rates(_, y, __):
             return jnp.array([y[0] * (1 - y[0]) - y[1] * term(weights, y[0]), -y[0] * y[1]])
 
-        tolerance = settings.solver_tolerance
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(rates),
             diffrax.Tsit5(),
@@ -49,25 +53,23 @@ def make_fit(settings):
             0.05,
             start,
             saveat=diffrax.SaveAt(ts=times),
-            stepsize_controller=diffrax.PIDController(tolerance, tolerance / 100),
+            stepsize_controller=diffrax.PIDController(SOLVER_TOLERANCE, SOLVER_TOLERANCE / 100),
             adjoint=diffrax.ForwardMode(),
             max_steps=256,
             throw=False,
         )
         misfit = jnp.nan_to_num((solution.ys - readings) / deviation, nan=1e6, posinf=1e6)
         decay = [(w - w0) / settings.prior for w, w0 in zip(weights[:3], first, strict=False)]
-        return misfit, decay, weights[3] / 10
+        return jax.tree.map(lambda r: settings.scale * r, (misfit, decay, weights[3] / 10))
 
-    linear = lineax.Normal(lineax.Cholesky()) if settings.cholesky else lineax.QR()
-    solver = optimistix.LevenbergMarquardt(
-        settings.tolerance, settings.tolerance, linear_solver=linear
-    )
+    linear = lineax.Normal(lineax.Cholesky())
+    solver = optimistix.LevenbergMarquardt(TOLERANCE, TOLERANCE, linear_solver=linear)
 
     @jax.jit
     def solve(weights, times, readings, deviation):
         data = times, readings, deviation, weights
         found = optimistix.least_squares(
-            residuals, solver, (weights, readings[0]), data, max_steps=100, throw=False
+            residuals, solver, (weights, readings[0]), data, max_steps=settings.steps, throw=False
         )
         return found.value[0]
 
@@ -97,7 +99,7 @@ def make_fit(settings):
 def search():
     from tfhybrid.zoo import drug_action
 
-    for values in itertools.product((2, 4, 8, 16), (0.1, 0.3, 1.0), (1e-2, 1e-3, 1e-4)):
+    for values in itertools.product((4, 8), (0.1, 0.3), (1, 0.03, 0.003), (20, 40, 100)):
         settings = Settings(*values)
         fit, errors, seconds = make_fit(settings), [], []
         for law, seed in itertools.product(drug_action.LAWS, range(100, 120)):
@@ -109,7 +111,7 @@ def search():
             errors.append(np.mean((learned(n) - drug_action.LAWS[law](n)) ** 2))
         medians = " ".join(f"{e:.1e}" for e in np.median(np.reshape(errors, (3, -1)), axis=1))
         print(
-            f"{settings}: median MSE {medians}, {np.sum(~(np.array(errors) <= 1e-2))} above 1e-2, "
+            f"{settings}: median MSE {medians}, pooled {np.median(errors):.1e}, {np.sum(~(np.array(errors) <= 1e-2))} above 1e-2, "
             f"first {seconds[0]:.1f} s, later {np.median(seconds):.4f} s",
             flush=True,
         )

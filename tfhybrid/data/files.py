@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfhybrid.errors import InputError
 
-Table = pd.DataFrame | str | os.PathLike[str]
+Table = pd.DataFrame | dict[str, object] | str | os.PathLike[str]
 
 BLANKS = ("", ".", "na", "n/a", "#n/a", "nan", "null", "none")
 _LABELS = ("experiment", "into")
@@ -59,7 +59,12 @@ def as_frame(table: Table) -> pd.DataFrame:
         return table
     if isinstance(table, str | os.PathLike):
         return read_table(table)
-    raise InputError(f"A table is a DataFrame or a path, got {type(table).__name__}.")
+    if isinstance(table, dict):
+        try:
+            return pd.DataFrame(table)
+        except ValueError as error:
+            raise InputError(f"These columns make no table: {error}") from None
+    raise InputError(f"A table is a DataFrame, a dict of columns or a path, got {type(table).__name__}.")
 
 
 def _typed(cells: pd.Series, name: str) -> pd.Series:

@@ -58,6 +58,8 @@ class LeastSquaresModel(keras.Model):
         """Choose the optimiser: `"lm"`, `"lbfgs"`, or any of Keras's, by name or as an object."""
         if loss not in (None, "mse", "mean_squared_error"):
             others["loss"] = loss
+        if others.pop("jit_compile", True) is False:
+            raise InputError("`jit_compile` cannot be turned off: training always runs under XLA.")
         _refuse("compile", others)
         if isinstance(optimizer, str) and optimizer.lower() in optimizers.BY_NAME:
             optimizer = optimizers.BY_NAME[optimizer.lower()]()
@@ -86,6 +88,7 @@ class LeastSquaresModel(keras.Model):
             callbacks: Keras callbacks. Their `loss` is the mean squared error.
             verbose: 0 hides progress.
         """
+        others.pop("shuffle", None)  # the order of a full batch makes no difference
         _refuse("fit", others)
         for name, limit in (("max_iterations", max_iterations), ("epochs", epochs)):
             if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
@@ -187,8 +190,12 @@ def _matrix(values: Any, name: str) -> np.ndarray:
     return array.reshape(-1, 1) if array.ndim < 2 else array
 
 
+def _is_off(value: Any) -> bool:
+    return value is None or (isinstance(value, int | float) and not value)
+
+
 def _refuse(method: str, arguments: dict[str, Any]) -> None:
-    if given := [name for name, value in arguments.items() if value is not None]:
+    if given := [name for name, value in arguments.items() if not _is_off(value)]:
         raise InputError(
             f"`{method}` does not take {', '.join(given)}: it minimises the squared error of all "
             "the data at once."

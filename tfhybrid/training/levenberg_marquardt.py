@@ -41,12 +41,13 @@ def minimise(
             {"loss": loss, "log_evidence": evidence} for loss, evidence in logs[opening:].tolist()
         )
         opening = 0
-        if status is Status.STRAINED and not problem.strengthen():
-            status = Status.RUNNING if np.isfinite(logs[-1, 0]) else Status.UNDEFINED
-        if status is Status.UNDEFINED:
-            raise problem.failure()
         if status in (Status.SETTLED, Status.STUCK):
             return Stop.CONVERGED if status is Status.SETTLED else Stop.STUCK
-        if status is Status.STRAINED:
+        changed = status is Status.STRAINED and problem.strengthen()
+        if not changed and (status is Status.UNDEFINED or not np.isfinite(logs[-1, 0])):
+            if not (changed := problem.retreat()):
+                raise problem.failure()
+        if changed:
             state, opening = search.begin(problem.point, problem.variances), 1
-        state = state._replace(counters=np.append(np.asarray(state.counters)[:-1], 0))
+        else:
+            state = search.resumed(state)

@@ -18,6 +18,8 @@ from tfhybrid.training.readings import Readings
 # Noise, relative to the readings' size. Below the least, the normal equations lose the prior to
 # rounding; exact data end there.
 _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-5
+# A prediction far below its reading must not claim a far smaller relative noise.
+_OF_READING = 0.1
 
 
 class Prior(NamedTuple):
@@ -51,7 +53,10 @@ class Problem(abc.ABC):
         aside: The readings that are left out as wild.
         typical: The size of each channel's readings.
         version: Rises whenever a trace of `gradient` goes out of date.
+        rough: Whether predictions are still so poor that relative noise must follow the readings.
     """
+
+    rough = False
 
     def __init__(
         self,
@@ -86,6 +91,10 @@ class Problem(abc.ABC):
         """Change to a program that copes better, if there is one."""
         return False
 
+    def retreat(self) -> bool:
+        """Go back toward where the rows were finite, if there is such a place."""
+        return False
+
     def failure(self) -> InputError:
         """Return the error for a starting point whose rows are not finite."""
         return InputError("The model's output is not finite at its present weights.")
@@ -94,7 +103,7 @@ class Problem(abc.ABC):
         self, state: search.State, passes: int, settled: float
     ) -> tuple[search.State, np.ndarray]:
         program, arguments = self.program()
-        limits = np.float64(passes), np.float64(settled)
+        limits = tf.constant(passes, tf.float64), tf.constant(settled, tf.float64)
         state, logs = search.loop(program)(state, *limits, self.objective, arguments)
         return state, np.asarray(logs)
 
@@ -115,10 +124,10 @@ class Problem(abc.ABC):
         self._state: search.State | None = None
         self.version += 1
 
-    def refresh(self, rough: bool = False) -> None:
-        """Rebuild the objective. While `rough`, relative noise also follows the readings."""
+    def refresh(self) -> None:
+        """Rebuild the objective."""
         readings, unknowns, channels = self.readings, self.unknowns, len(self.readings.noise)
-        floor = np.maximum(self._floor[readings.channel], rough * np.abs(readings.value))
+        floor = self._floors()
         used = readings.chunked(~self.aside) & (readings.slots >= 0)
         counted = used & readings.chunked(readings.measured)
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
@@ -149,6 +158,11 @@ class Problem(abc.ABC):
             *(tf.constant(array.astype(np.int32)) for array in indices),
         )
         self.forget()
+
+    def _floors(self) -> np.ndarray:
+        """Return the least size that relative noise takes each reading to have."""
+        share = 1.0 if self.rough else _OF_READING
+        return np.maximum(self._floor[self.readings.channel], share * np.abs(self.readings.value))
 
     def limit_noise(self, channel: int, level: float, least: float, most: float) -> None:
         """Set a channel's noise relative to its readings, and how far the evidence may move it."""
@@ -226,7 +240,7 @@ class Problem(abc.ABC):
         """Return the noise level of each reading."""
         channel = self.readings.channel
         constant, relative = self.variances[: len(self._noise_units)].reshape(2, -1)[:, channel]
-        return np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floor[channel]))
+        return np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floors()))
 
     def uncertainty(self) -> np.ndarray:
         """Return the variance of each reading's prediction."""

@@ -26,6 +26,11 @@ class Readings:
     def measured(self) -> np.ndarray:
         return (np.array(self.noise) != "set")[self.channel]
 
+    @property
+    def relative(self) -> bool:
+        """Whether any channel's noise grows with its size."""
+        return bool({"proportional", "combined"} & set(self.noise))
+
     @cached_property
     def series(self) -> np.ndarray:
         """A number for each run of readings of one channel in one block."""

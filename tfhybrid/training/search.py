@@ -61,16 +61,26 @@ _SHAPES = State(
     ),
     tf.TensorSpec([7], tf.float64),
 )
-_EMPTY = tf.nest.map_structure(lambda s: np.zeros([0] * s.shape.rank), _SHAPES)
+
+
+@functools.cache
+def _blank() -> State:
+    empty = tf.nest.map_structure(lambda s: tf.zeros([0] * s.shape.rank, s.dtype), _SHAPES)
+    first = empty.review._replace(cost=tf.constant(np.inf, tf.float64), share=tf.ones([], tf.float64))
+    counters = [_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, 0, Status.RUNNING.value]
+    return empty._replace(review=first, counters=tf.constant(counters, tf.float64))
 
 
 def begin(point: tf.Tensor, variances: np.ndarray) -> State:
     """Return a state whose first trial, which is always accepted, is the point itself."""
-    first = _EMPTY.review._replace(
-        trial=point, variances=variances, cost=np.float64(np.inf), share=np.float64(1)
-    )
-    counters = np.array([_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, 0, Status.RUNNING])
-    return _EMPTY._replace(point=point, review=first, counters=counters)
+    first = _blank().review._replace(trial=point, variances=tf.constant(variances))
+    return _blank()._replace(point=point, review=first)
+
+
+def resumed(state: State) -> State:
+    """Return a state that the loop will go on from."""
+    counters = np.append(np.asarray(state.counters)[:-1], Status.RUNNING)
+    return state._replace(counters=tf.constant(counters))
 
 
 @functools.lru_cache(maxsize=64)
@@ -107,7 +117,8 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
         )
         return state, logs
 
-    return run
+    # Calling the trace itself saves a millisecond of matching arguments.
+    return run.get_concrete_function()
 
 
 @tf.function(input_signature=[_SHAPES, spec(3), spec(0), spec(0), OBJECTIVE], autograph=False)

@@ -35,7 +35,7 @@ class Trainer:
     def newton(self) -> Iterations:
         """Warm up, then take Levenberg–Marquardt steps."""
         problem, minimise = self.problem, levenberg_marquardt.minimise
-        problem.refresh(rough=True)
+        self._set_rough(True)
         stages = problem.warm_up()
         try:
             for _ in stages:
@@ -48,7 +48,7 @@ class Trainer:
                 yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
         finally:
             stages.close()
-            problem.refresh()
+            self._set_rough(False)
         return (yield from self.robustly(lambda: minimise(problem, self._allowance)))
 
     def robustly(self, optimise: Callable[[], Iterations]) -> Iterations:
@@ -99,6 +99,11 @@ class Trainer:
                 return logs, Stop.LIMIT
             if logs:
                 return logs, None
+
+    def _set_rough(self, rough: bool) -> None:
+        self.problem.rough = rough
+        if self.problem.readings.relative:
+            self.problem.refresh()
 
     def _allowance(self) -> int:
         left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)

@@ -31,6 +31,7 @@ _LOOSEST_SLACK, _STAGES = 1e12, 12
 _MOST_SWINGS = 3
 # A piece whose residuals cost more than one reading's error is halved, unless they are this small.
 _FINE_ENOUGH = 1e-4
+_RELATIVE_DOWN_TO = 3e-3
 MAX_ENTRIES = 250_000_000
 
 
@@ -91,7 +92,8 @@ class Collocation(Problem):
             elif tight:
                 return
             else:
-                self._set_slack(wanted)
+                self._slack = wanted
+                self._move_to(self.mesh)
 
     def _match_slopes(self) -> Iterator[None]:
         """Hold the surrogate to the data while the equations are still far from right."""
@@ -142,8 +144,8 @@ class Collocation(Problem):
         )
         initial = tf.constant(np.hstack([study.guess, study.size]))
         picks = tf.constant(readings.chunked(picks), tf.int32)
-        self._arguments = tf.constant(start.constants), *self._sites(pieces), initial, picks
-        self._set_slack(self._slack)
+        self._arguments = tf.constant(start.constants), *self._sites(pieces, states), initial, picks
+        self.limit_noise(channel, *[self._slack] * 3)
 
     def _residuals(self) -> tuple[Readings, np.ndarray, np.ndarray]:
         """Return the readings with the equations' residuals as one more channel.
@@ -175,7 +177,7 @@ class Collocation(Problem):
             order,
         )
 
-    def _sites(self, pieces: int) -> list[Sites]:
+    def _sites(self, pieces: int, states: np.ndarray) -> list[Sites]:
         mesh = self.mesh
 
         def sites(points: Points, other: Any, added: np.ndarray, weight: Any) -> Sites:
@@ -186,7 +188,7 @@ class Collocation(Problem):
                 values,
                 other + 0 * values,
                 added,
-                weight + 0 * values[:, :1],
+                weight + 0 * added,
             )
             return Sites(
                 tf.constant(mesh.experiment[points.piece], tf.int32), *map(tf.constant, floats)
@@ -198,11 +200,24 @@ class Collocation(Problem):
             mesh.spread(-np.ones(1)),
         )
         half = (mesh.end - mesh.begin)[inside.piece, None] / 2
+        sizes = np.abs(states).reshape(len(mesh.begin), _COUNT, -1)
+        if self.readings.relative:
+            # Small values are then measured as well as large ones, and must be solved as well.
+            sizes += _RELATIVE_DOWN_TO * (
+                sizes.max(axis=1, keepdims=True) + _RELATIVE_DOWN_TO * self._sizes
+            )
+        else:
+            sizes[:] = self._sizes
         return [
             sites(readings, 0.0, readings.offset, 1.0),
-            sites(inside, _basis_at(inside.tau)[1] / half, inside.rates, half),
+            sites(
+                inside,
+                _basis_at(inside.tau)[1] / half,
+                inside.rates,
+                half / sizes.reshape(states.shape),
+            ),
             # A jump is held as firmly as the mean residual of a piece.
-            sites(starts, _basis_at(np.ones(1))[0], mesh.jump, _COUNT**0.5),
+            sites(starts, _basis_at(np.ones(1))[0], mesh.jump, _COUNT**0.5 / sizes[:, 0]),
         ]
 
     def _states_at(self, points: Points, mesh: Mesh) -> np.ndarray:
@@ -214,10 +229,6 @@ class Collocation(Problem):
         )
         chosen = weights[self.mesh.experiment[own[0]], self.mesh.rank[own[0]]]
         return np.einsum("psb,pb->ps", chosen, _basis_at(own[1])[0]) * self._sizes
-
-    def _set_slack(self, slack: float) -> None:
-        self._slack = slack
-        self.limit_noise(len(self.study.names), slack, slack, slack)
 
 
 def _swings(curves: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -233,9 +233,7 @@ class ODEModel(LeastSquaresModel):
         return as_frame(x)
 
     def _timeline(self, table: Any) -> Timeline:
-        if isinstance(table, dict):
-            table = pd.DataFrame(table)
-        if isinstance(table, pd.DataFrame | str | os.PathLike):
+        if isinstance(table, pd.DataFrame | dict | str | os.PathLike):
             return build_timeline(as_frame(table), self.system.schema)
         start = None if self._solution is None else self._fit_results()
         return simulation.timeline_of_times(self.system, table, start)

@@ -14,7 +14,7 @@ from tfhybrid.equations.tree import Name
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
 from tfhybrid.zoo.dynamics import Bound, Dynamics
-from tfhybrid.zoo.rollout import TOLERANCE, term_program
+from tfhybrid.zoo.rollout import term_program
 from tfhybrid.zoo.shooting import Shooting, Solution
 from tfhybrid.zoo.study import Study
 
@@ -35,7 +35,6 @@ class Results:
             solution,
         )
         self.problem = Shooting(dynamics, study, frozen, solution)
-        self.problem.loosest = TOLERANCE
 
     @cached_property
     def outputs(self) -> np.ndarray:

@@ -23,6 +23,8 @@ _RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
 _LOOSEST_TOLERANCE = 1e-5
 # A term is scaled again if the range of an unmeasured argument changes by this factor.
 _RESCALE = 2.0
+# A solution that blows up when it is let go is taken halfway back to the start, this often.
+_RETREATS = 6
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Shooting(Problem):
         self.plan = Plan(dynamics, study.timeline, study.guess, study.size)
         self._picks = self.plan.picks(readings.chunked(study.node), readings.chunked(study.output))
         layout = unknowns(dynamics, experiments, frozen)
-        self.loosest, self.scaling = _LOOSEST_TOLERANCE, None
+        self._following, self._retreats = False, 0
+        self.scaling: Scaling | None = None
         if isinstance(start, Solution):
             super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
             self.variances, self.stiff = start.variances, start.stiff
@@ -71,6 +74,7 @@ class Shooting(Problem):
             self._scale(self.scaling.states())
             if self.scaling.needs_simulation:
                 self._scale(self.first_states())
+        self._origin = self.point
 
     def solution(self) -> Solution:
         shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
@@ -86,7 +90,7 @@ class Shooting(Problem):
         )
 
     def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
-        arguments = self.plan.arguments(self.constants, self._picks, self.stiff, self.loosest)
+        arguments = self.plan.arguments(self.constants, self._picks, self.stiff, _LOOSEST_TOLERANCE)
         return rollout.program(self.dynamics, True, self.stiff), arguments
 
     def strengthen(self) -> bool:
@@ -94,6 +98,16 @@ class Shooting(Problem):
             return False
         self.stiff = True
         self.forget()
+        return True
+
+    def retreat(self) -> bool:
+        if self._following:
+            self._follow(None)
+            return True
+        if self._retreats >= _RETREATS or not np.any(self.point - self._origin):
+            return False
+        self._retreats += 1
+        self.point = self._origin + (self.point - self._origin) / 2 * (self._retreats < _RETREATS)
         return True
 
     def failure(self) -> InputError:
@@ -174,6 +188,7 @@ class Shooting(Problem):
             waited = np.diff(time, prepend=0) * (np.diff(experiment, prepend=-1) == 0)
             span = np.maximum(timeline.spans[experiment], np.finfo(float).tiny)
             gain[read, state] = -np.expm1(-waited / span / memory)
+        self._following = memory is not None
         self.plan.nudge(gain, np.nan_to_num(states))
         self.forget()
 

@@ -12,6 +12,8 @@ from tfhybrid.training.readings import Readings
 
 # A fitted initial value moves in units of itself, but no smaller than this share of its state.
 _LEAST_INITIAL_SIZE = 0.05
+# A state counts as positive if no reading is further below zero than this share of the highest.
+_BELOW_ZERO = 0.15
 
 
 def direct_outputs(system: System, state: str) -> list[int]:
@@ -52,7 +54,7 @@ class Study:
         measured: The outputs that have readings, by index; they are the readings' channels.
         node, output: Where each reading was taken, and of what.
         clean: The timeline's readings `[nodes, outputs]`, without spikes.
-        states: Those of them that are states `[nodes, states]`.
+        states: Those of them that are states `[nodes, states]`, to start and steer the fit from.
         guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
     """
 
@@ -74,7 +76,10 @@ class Study:
         self.spikes = spikes(self.readings)
         self.clean = timeline.readings.copy()
         self.clean[self.node[self.spikes], self.output[self.spikes]] = np.nan
-        self.states = state_readings(system, self.clean)
+        states = state_readings(system, self.clean)
+        # Noise can take a reading of a positive state below zero, where its equation may blow up.
+        lowest, highest = np.fmin.reduce(states, axis=0), np.fmax.reduce(states, axis=0)
+        self.states = np.where(lowest > -_BELOW_ZERO * highest, np.abs(states), states)
         self.guess = np.zeros((len(timeline.labels), len(system.free)))
         self.size = np.ones_like(self.guess)
         for index, state in enumerate(system.free):

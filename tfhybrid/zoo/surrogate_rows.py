@@ -29,7 +29,7 @@ class Sites(NamedTuple):
     # infusion rate. At a piece's start, `other` is the basis at an end and `added` the bolus.
     other: Any  # [basis]
     added: Any  # [states]
-    weight: Any  # [1]; takes a residual in units of its state to its share of the cost
+    weight: Any  # [states]; takes a residual to a relative one
 
 
 @functools.lru_cache(maxsize=64)
@@ -41,7 +41,7 @@ def program(dynamics: Dynamics) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     of the fitted initial values, side by side for each experiment.
     """
     system, states = dynamics.system, len(dynamics.system.states)
-    widths = None, 1 + len(system.inputs), BASIS_SIZE, BASIS_SIZE, states, 1
+    widths = None, 1 + len(system.inputs), BASIS_SIZE, BASIS_SIZE, states, states
     sites = Sites(
         spec(1, tf.int32), *(tf.TensorSpec([None, width], tf.float64) for width in widths)
     )
@@ -75,7 +75,7 @@ class _Residuals:
     def rows(
         self, local: tf.Tensor, readings: Sites, inside: Sites, starts: Sites, initial: tf.Tensor
     ) -> tf.Tensor:
-        system, bound, sizes = self.system, self.bound, self.bound.sizes
+        system, bound = self.system, self.bound
         self.shifts, self.departures, weights = tf.split(
             local, [len(system.free), len(system.varying), -1], axis=1
         )
@@ -93,7 +93,11 @@ class _Residuals:
         slope = self.surrogate(inside, inside.other) - inside.added
         miss = self.valued(slope) - bound.evaluate(system.rates, self.variables(inside), state)
         direct = identity * inside.other[:, None, None]
-        equations = self.in_weights(miss, inside, direct) * (inside.weight / sizes)[..., None]
+        equations = self.in_weights(miss, inside, direct) * inside.weight[..., None]
+        # A surrogate may stray where the equations are undefined, as below zero under a logarithm.
+        # Such a point drops out until its neighbours bring it back.
+        defined = tf.math.is_finite(tf.reduce_sum(miss, axis=2, keepdims=True))
+        equations = tf.where(defined, equations, tf.zeros_like(equations))
 
         guess, size = tf.split(
             tf.gather(initial, starts.experiment), [len(system.free)] * 2, axis=1
@@ -109,9 +113,7 @@ class _Residuals:
         previous = tf.where(
             first, self.in_weights(origin, starts, 0.0), self.in_weights(end, before, 0.0)
         )
-        jumps = (self.in_weights(state, starts, 0.0) - previous) * (starts.weight / sizes)[
-            ..., None
-        ]
+        jumps = (self.in_weights(state, starts, 0.0) - previous) * starts.weight[..., None]
         return tf.concat(
             [tf.reshape(x, [-1, tf.shape(x)[2]]) for x in (outputs, equations, jumps)], 0
         )
