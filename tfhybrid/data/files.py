@@ -64,7 +64,9 @@ def as_frame(table: Table) -> pd.DataFrame:
             return pd.DataFrame(table)
         except ValueError as error:
             raise InputError(f"These columns make no table: {error}") from None
-    raise InputError(f"A table is a DataFrame, a dict of columns or a path, got {type(table).__name__}.")
+    raise InputError(
+        f"A table is a DataFrame, a dict of columns or a path, got {type(table).__name__}."
+    )
 
 
 def _typed(cells: pd.Series, name: str) -> pd.Series:

@@ -66,7 +66,9 @@ _SHAPES = State(
 @functools.cache
 def _blank() -> State:
     empty = tf.nest.map_structure(lambda s: tf.zeros([0] * s.shape.rank, s.dtype), _SHAPES)
-    first = empty.review._replace(cost=tf.constant(np.inf, tf.float64), share=tf.ones([], tf.float64))
+    first = empty.review._replace(
+        cost=tf.constant(np.inf, tf.float64), share=tf.ones([], tf.float64)
+    )
     counters = [_FIRST_DAMPING, _FIRST_GROWTH, 0, -np.inf, 0, 0, Status.RUNNING.value]
     return empty._replace(review=first, counters=tf.constant(counters, tf.float64))
 

@@ -1,0 +1,24 @@
+"""The galleries and the manual's code run. The gallery scripts check their own answers."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = sorted([*ROOT.glob("layers/*.py"), *ROOT.glob("zoo/*/run.py")])
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: str(path.relative_to(ROOT)))
+def test_gallery(script, capsys):
+    runpy.run_path(script)
+    assert capsys.readouterr().out
+
+
+def test_the_readme_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "example.py").write_text(code, "utf-8")
+    model = runpy.run_path("example.py")["model"]
+    assert model.term("G", 0.5)["value"][0] == pytest.approx(2.4 * 0.5 / 1.05, rel=0.05)
