@@ -31,9 +31,10 @@ def diffrax(settings):
     return peer_diffrax.make_fit(peer_diffrax.TUNED[settings])
 
 
-def deepxde(_):
+def deepxde(backend):
     import peer_deepxde
 
+    peer_deepxde.dde.config.set_default_float(backend.split("-")[1])
     return lambda table, _, seed: peer_deepxde.fit(table, seed)
 
 

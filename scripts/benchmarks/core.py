@@ -23,6 +23,8 @@ from tfhybrid import zoo
 from tfhybrid.zoo.drug_action import LAWS, simulate
 
 NOISE, SEEDS, REPEATS = 0.03, range(20), 5
+# DeepXDE's L-BFGS gives up early in float32, its default; its manual advises float64.
+BACKENDS = ["pytorch-float64", "pytorch-float32", "tensorflow-float32"]
 
 
 def contest(tool, option, laws=tuple(LAWS), seeds=SEEDS, noise=NOISE):
@@ -36,7 +38,7 @@ def contest(tool, option, laws=tuple(LAWS), seeds=SEEDS, noise=NOISE):
         path = Path(folder) / "runs"
         path.write_bytes(pickle.dumps(runs))
         command = [sys.executable, Path(__file__).with_name("contestant.py"), tool, option, path]
-        environment = os.environ | {"DDE_BACKEND": option}
+        environment = os.environ | {"DDE_BACKEND": option.split("-")[0]}
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
@@ -62,10 +64,9 @@ def diffrax(_):
     for tool, option in (("ours", "UDE"), ("diffrax", "accurate"), ("diffrax", "quick")):
         first = [contest(tool, option, [law], [0])[0].item() for law in LAWS]
         seconds, errors = contest(tool, option)
-        print(
-            f"{tool} {option} | {np.median(first):.2f} s | {np.median(seconds.ravel()[1:]):.4f} s | "
-            f"{cells([*np.median(errors, axis=1), np.median(errors)])} | {np.sum(~(errors <= 1e-2))}"
-        )
+        times = f"{np.median(first):.2f} s | {np.median(seconds.ravel()[1:]):.4f} s"
+        medians = cells([*np.median(errors, axis=1), np.median(errors)])
+        print(f"{tool} {option} | {times} | {medians} | {np.sum(~(errors <= 1e-2))}")
 
 
 def deepxde(arguments):
@@ -135,9 +136,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Measure accuracy, speed and scaling.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--data", type=Path, help="the folder that holds parp-inhibitor/")
-    parser.add_argument(
-        "--backends", nargs="+", default=["pytorch", "tensorflow"], help="DeepXDE's"
-    )
+    parser.add_argument("--backends", nargs="+", default=BACKENDS, help="DeepXDE's")
     options = parser.parse_args()
     for name in options.parts or parts:
         print(f"\n## {name}", flush=True)

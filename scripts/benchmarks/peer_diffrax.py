@@ -111,7 +111,8 @@ def search():
             errors.append(np.mean((learned(n) - drug_action.LAWS[law](n)) ** 2))
         medians = " ".join(f"{e:.1e}" for e in np.median(np.reshape(errors, (3, -1)), axis=1))
         print(
-            f"{settings}: median MSE {medians}, pooled {np.median(errors):.1e}, {np.sum(~(np.array(errors) <= 1e-2))} above 1e-2, "
+            f"{settings}: median MSE {medians}, pooled {np.median(errors):.1e}, "
+            f"{np.sum(~(np.array(errors) <= 1e-2))} above 1e-2, "
             f"first {seconds[0]:.1f} s, later {np.median(seconds):.4f} s",
             flush=True,
         )

@@ -37,7 +37,12 @@ def test_labels_stay_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "empty"), ("Plate 3\n" + CLEAN, "line 2"), (CLEAN.encode("utf-16"), "UTF-8")],
+    [
+        ("", "empty"),
+        ("Plate 3,,\n" + CLEAN, "no name"),
+        ("Plate 3\n" + CLEAN, "line 2"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
 )
 def test_unreadable_files(tmp_path, content, message):
     with pytest.raises(InputError, match=message):

@@ -61,6 +61,7 @@ def test_treatments_ignore_when_readings_were_taken():
         ({}, {"AMT": [1, None, None]}, "looks like 'amount'"),
         ({}, {"a": [1, 2, 3]}, "looks like 'A'"),
         ({}, {"amount": [1, 0, 0], "into": ["A"] * 3, "RATE": [2, 0, 0]}, "looks like 'duration'"),
+        ({}, {"experiment": ["a", "a", "Total"]}, "is a summary"),
         ({}, {"ADDL": [3, 0, 0]}, "NONMEM"),
         ({}, {"experiment": ["a", None, "a"]}, "'experiment' is blank"),
         ({}, {"time": [0, 0, 1], "C": [1, 2, 2]}, "two values at time 0"),

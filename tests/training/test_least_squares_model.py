@@ -27,7 +27,7 @@ def test_a_subclass_reaches_the_least_squares_slope():
     y, model = 2 * x + 0.01 * rng.normal(size=50), Line()
     model.fit(x, y, verbose=0)
     assert model.stop_reason is Stop.CONVERGED
-    assert float(model.slope.value) == pytest.approx(x @ y / (x @ x), abs=1e-3)
+    assert float(model.slope.value) == pytest.approx(x @ y / (x @ x), rel=1e-5)
 
 
 def test_a_functional_model_learns_and_reloads(tmp_path):

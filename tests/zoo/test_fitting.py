@@ -14,6 +14,7 @@ from problems import (
     solve,
     value,
 )
+from scipy.optimize import curve_fit
 
 from tfhybrid import InputError
 from tfhybrid.zoo import UDE, UPINN
@@ -217,3 +218,32 @@ def test_an_unmeasured_state_needs_a_start():
     model = UDE({"N": "-k*A*N", "A": "-A"}, parameters={"k": free(1)})
     with pytest.raises(InputError, match="'A' is never measured"):
         model.fit(logistic_table())
+
+
+@pytest.mark.parametrize(("rate", "capacity"), [(30, 1e3), (1e-5, 1e7), (-0.1, 1e5)])
+def test_guesses_that_are_far_out(rate, capacity):
+    model = UDE({"N": "r*N*(1 - N/K)"}, parameters={"r": {"guess": rate}, "K": {"guess": capacity}})
+    assert value(fitted(model, logistic_table()), "r") == pytest.approx(RATE, rel=1e-4)
+
+
+@both
+def test_readings_that_noise_takes_below_zero(kind):
+    time = np.linspace(0, 60, 40)
+    volume = 2000 * np.exp(np.log(5 / 2000) * np.exp(-0.08 * time))
+    volume += 40 * np.random.default_rng(4).normal(size=40)
+    assert volume[0] < 0
+    model = kind({"V": "a*V*log(K/V)"}, parameters={"a": free(1), "K": free(100)})
+    assert value(fitted(model, {"time": time, "V": volume}), "a") == pytest.approx(0.08, rel=0.1)
+
+
+def test_intervals_match_scipys():
+    table = logistic_table(500)
+    model = UDE({"N": "r*N*(1 - N/1e5)"}, parameters={"r": {"guess": 0.1}})
+    found = fitted(model, table).estimates()
+    best, covariance = curve_fit(
+        lambda t, r, n: logistic(t, n, r), table["time"], table["N"], [0.03, 2e3]
+    )
+    np.testing.assert_allclose(found["value"], best, rtol=1e-5)
+    np.testing.assert_allclose(
+        found["upper"] - found["value"], 1.96 * np.diag(covariance) ** 0.5, rtol=1e-3
+    )

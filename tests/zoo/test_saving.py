@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -133,3 +134,22 @@ def test_the_graph_refuses_a_blank_start():
     model.fit(pd.DataFrame({"time": [0, 1, 2], "y": [4, 2, 1]}), verbose=0)
     with pytest.raises(tf.errors.InvalidArgumentError, match="blank at the start"):
         model({"time": np.array([0.0, 1.0]), "y": np.array([np.nan, 1.0])})
+
+
+def test_names_that_are_not_python_names(tmp_path):
+    model = UDE({"µ": "-lambda*µ"}, parameters={"lambda": free(1)}, observed={"mg/L": "µ"})
+    model.fit({"time": [0, 1, 2, 3], "mg/L": [8, 4, 2, 1]}, verbose=0)
+    model.export(tmp_path)
+    columns = {"time": np.array([0.0, 2.0]), "mg/L": np.array([1.0, np.nan])}
+    np.testing.assert_allclose(
+        tf.saved_model.load(tmp_path).serve(columns), [[1], [0.25]], rtol=1e-5
+    )
+
+
+def test_format_1_still_opens():
+    """The file holds a fit to exact wells with growth 0.6 (1 - N/100) and effect C/(10 + C)."""
+    model = keras.saving.load_model(Path(__file__).with_name("format_1.keras"))
+    np.testing.assert_allclose(model.term("growth", [20, 60])["value"], [0.48, 0.24], rtol=1e-3)
+    np.testing.assert_allclose(model.term("effect", [3, 30])["value"], [3 / 13, 0.75], rtol=1e-3)
+    assert model.estimates().loc["k", "value"] == pytest.approx(1.5, rel=1e-3)
+    assert (len(model.fitted()), kinds(model)) == (55, [])

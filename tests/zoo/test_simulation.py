@@ -59,7 +59,8 @@ def test_gradients_across_events():
     plan = Plan(model.dynamics, build_timeline(table, model.system.schema), *np.zeros((2, 1, 0)))
     constants = np.append([layer.frame.numpy() for layer in model.parameters], 1.0)
     rows, _ = plan.run(np.zeros(4), constants, plan.picks(np.array([[4]]), 0), stiff=False)
-    np.testing.assert_allclose(rows[0, 0] / [1, 0.1, 0.2, 0.3, 0.4], 1.49182, rtol=1e-5)
+    _, reach, shift = constants[:-1].reshape(4, 3).T
+    np.testing.assert_allclose(rows[0, 0] / [1, *reach * np.cosh(shift)], 1.49182, rtol=1e-5)
 
 
 def test_a_stiff_system_needs_no_option():

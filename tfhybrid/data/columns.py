@@ -45,7 +45,7 @@ class Columns:
         self._frame = frame
         own = (*schema.outputs, *schema.inputs)
         self._found: dict[str, object] = {}
-        self.unused = []
+        self.unused: list[object] = []
         for column in frame.columns:
             name = str(column).strip()
             if name not in own and name.lower() in TABLE_COLUMNS:
@@ -62,8 +62,8 @@ class Columns:
                 raise InputError(f"The table needs a column {name!r}. {others}")
         if not len(frame):
             raise InputError("The table has no rows.")
-        for column in self.unused:
-            self._refuse_lookalike(column, schema)
+        for title in self.unused:
+            self._refuse_lookalike(title, schema)
 
     def __contains__(self, name: str) -> bool:
         return name in self._found

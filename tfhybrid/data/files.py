@@ -50,6 +50,8 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
     cells = pd.DataFrame(padded, columns=range(len(names)), dtype=str)
     columns = [_typed(cells[i].str.strip(), n) for i, n in enumerate(names)]
     kept = [column for column in columns if column.name or column.notna().any()]
+    if sum(not column.name for column in kept) > 1:
+        raise InputError(f"{path} has columns with no name. The header must be the first line.")
     return pd.concat(kept, axis=1)
 
 

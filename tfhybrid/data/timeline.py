@@ -10,6 +10,7 @@ from tfhybrid.errors import InputError, suggest
 
 # Times closer than this fraction of their size differ only by rounding, as 7.9 + 0.3 and 8.2 do.
 SAME_TIME = 1e-13
+_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Timeline:
     def treatments(self) -> np.ndarray:
         """Number the experiments so that those with the same inputs and doses share a number."""
         drive = np.hstack([self.slopes, self.rates, self.inputs * (self.slopes == 0)])
-        event = np.diff(drive, axis=0, prepend=0).any(axis=1) | self.bolus.any(axis=1)
+        event = np.abs(np.hstack([np.diff(drive, axis=0, prepend=0), self.bolus])).sum(axis=1) > 0
         event[self.first] = True
         rows = np.column_stack([self.time, drive, self.bolus])[event]
         parts = np.split(rows, np.cumsum(np.bincount(self.experiment[event]))[:-1])
@@ -75,6 +76,11 @@ def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
     experiment, labels = columns.labels("experiment")
     if "experiment" in columns:
         columns.refuse(experiment < 0, "'experiment' is blank.")
+        if (
+            labels[experiment[-1]].lower() in _SUMMARIES
+            and np.sum(experiment == experiment[-1]) == 1
+        ):
+            raise InputError(f"The last row, {labels[experiment[-1]]!r}, is a summary. Remove it.")
     else:
         experiment, labels = np.zeros(rows, int), [""]
     amounts, duration = _doses(columns, schema)

@@ -53,7 +53,7 @@ class HiddenTerm(Float64Layer):
         )
         self.seed = seed
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: Any) -> None:
         self.network = TermNetwork(self.spec, input_shape[-1])
         self.kernel = self.add_weight(
             name="kernel", shape=(self.network.size,), initializer="zeros"

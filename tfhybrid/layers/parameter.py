@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfhybrid.equations.description import ParameterSpec
 from tfhybrid.layers.base import Float64Layer, register
 
-# The curve from the free weight to the parameter, by the number of bounds. Each is near linear
-# at the guess and exponential far from it, so a guess that is out by decades is a few steps away.
+# The curve from the free weight to the parameter, by the number of bounds. Each has exponential
+# tails, so a guess that is out by decades is only a few steps away.
 CURVES = (tf.sinh, tf.exp, tf.sigmoid)
 # A guess on a bound moves inside by this fraction of the parameter's size.
 _INSIDE = 0.01
@@ -19,10 +19,11 @@ def count_bounds(spec: ParameterSpec) -> int:
     return (spec.min is not None) + (spec.max is not None)
 
 
-def placement(spec: ParameterSpec, size: float = 1.0) -> np.ndarray:
+def placement(spec: ParameterSpec, size: float = 1.0, linear_within: float = 1.0) -> np.ndarray:
     """Return `[origin, reach, shift]` such that a free weight of 0 gives the guess.
 
-    `size` is the parameter's typical size, for a guess that is 0 and so does not tell.
+    `size` is the parameter's typical size, for a guess that is 0 and so does not tell. Without
+    bounds, the curve is a logarithm down to the share `linear_within` of that size.
     """
     guess, low, high = spec.guess, spec.min, spec.max
     size = abs(guess) or size
@@ -34,7 +35,8 @@ def placement(spec: ParameterSpec, size: float = 1.0) -> np.ndarray:
         return np.array([low, guess - low or _INSIDE * size, 0.0])
     if high is not None:
         return np.array([high, guess - high or -_INSIDE * size, 0.0])
-    return np.array([guess, size, 0.0])
+    reach = size * (linear_within if guess else 1.0)
+    return np.array([0.0, reach, np.arcsinh(guess / reach)])
 
 
 def bounded(weight: tf.Tensor, frame: tf.Tensor, bounds: int) -> tf.Tensor:

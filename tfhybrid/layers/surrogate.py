@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import Float64Layer, register
@@ -62,15 +63,15 @@ class Surrogate(Float64Layer):
         self,
         states: int,
         units: Sequence[int] = (16,),
-        low: float | Sequence[float] = 0.0,
-        high: float | Sequence[float] = 1.0,
-        scale: float | Sequence[float] = 1.0,
+        low: ArrayLike = 0.0,
+        high: ArrayLike = 1.0,
+        scale: ArrayLike = 1.0,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not np.all(np.less(low, high)):
-            raise InputError(f"`low` must be below `high`, got {low} and {high}.")
+            raise InputError(f"`low` must be below `high`, got {low!r} and {high!r}.")
         self.states, self.units, self.seed = states, tuple(units), seed
         self.low, self.high, self.scale = (np.array(x, dtype=float) for x in (low, high, scale))
         self.stack = [
@@ -85,7 +86,7 @@ class Surrogate(Float64Layer):
             for depth, width in enumerate((*units, states))
         ]
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def build(self, input_shape: Any) -> None:
         for layer, width in zip(self.stack, (input_shape[-1], *self.units), strict=True):
             layer.build((None, width))
 

@@ -112,7 +112,8 @@ class TermFunction:
         line = sum((x.plain * w for x, w in zip(scaled, self._linear, strict=True)), self._offset)
         value = _total(layer * self._output) + line
 
-        back, deeper = self._output * slopes[-1], []
+        back = self._output * slopes[-1]
+        deeper: list[tf.Tensor] = []
         for depth in reversed(range(len(self._matrices))):
             if self._place is not None:
                 outer = layers[depth][:, :, None] * back[:, None, :]

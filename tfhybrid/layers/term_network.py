@@ -123,10 +123,8 @@ class TermNetwork:
         layers = [slope * direction, (slope + _OVERHANG) * (1 - 2 * centre)]
         for rows, columns in self.fans[1:]:
             layers += [rng.normal(0, rows**-0.5, (rows, columns)), np.zeros(columns)]
-        slope = {None: 0.0, "increasing": _FIRST_SLOPE, "decreasing": -_FIRST_SLOPE}[
-            self.spec.monotone
-        ]
-        return self._spread(offset, slope * np.eye(1, self.arity), 0.0, *layers)
+        sign = {None: 0, "increasing": 1, "decreasing": -1}[self.spec.monotone]
+        return self._spread(offset, sign * _FIRST_SLOPE * np.eye(1, self.arity), 0.0, *layers)
 
 
 def _knee(distinct: np.ndarray) -> float:

@@ -11,21 +11,20 @@ from tfhybrid.training.search import Status
 from tfhybrid.training.stop import Iterations, Stop
 
 # What may be left to gain, in log probability, so it has no units. A gain of 0.05 is a step of a
-# third of a standard error.
-SETTLED, ROUGHLY_SETTLED = 0.05, 2.0
+# third of a standard error. With no prior to learn, the last steps are quick and it goes further.
+_ROUGHLY_SETTLED, _SETTLED, _FULLY_SETTLED = 2.0, 0.05, 1e-6
 # The loop comes back about this often, so that progress shows and an interrupt is heard.
 _SECONDS_PER_CALL = 0.5
 _FIRST_PASSES = 30
 _WORK_PER_SECOND = 1e7  # entries of `rows`, to guess at the time of the first call
 
 
-def minimise(
-    problem: Problem, allowance: Callable[[], int], settled: float = SETTLED
-) -> Iterations:
+def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False) -> Iterations:
     """Take damped Gauss–Newton steps and update the variances until neither gains anything.
 
     The graph runs ahead of the logs that this yields, by no more iterations than `allowance` says.
     """
+    settled = _ROUGHLY_SETTLED if rough else _SETTLED if problem.learns_priors else _FULLY_SETTLED
     work = problem.readings.value.size * (1 + problem.objective.columns.shape[0])
     passes = int(np.clip(_SECONDS_PER_CALL * _WORK_PER_SECOND / work, 1, _FIRST_PASSES))
     state, opening = search.begin(problem.point, problem.variances), 1
@@ -33,7 +32,7 @@ def minimise(
         began = time.perf_counter()
         # The first pass only evaluates the starting point, and is no iteration.
         state, logs = problem.advance(state, min(passes, allowance()) + opening, settled)
-        status = Status(int(np.asarray(state.counters)[-1]))
+        status = search.status(state)
         passes = max(1, int(_SECONDS_PER_CALL * len(logs) / (time.perf_counter() - began)))
         problem.settle(state)
         problem.variances = np.asarray(state.review.variances)
@@ -43,11 +42,12 @@ def minimise(
         opening = 0
         if status in (Status.SETTLED, Status.STUCK):
             return Stop.CONVERGED if status is Status.SETTLED else Stop.STUCK
-        changed = status is Status.STRAINED and problem.strengthen()
-        if not changed and (status is Status.UNDEFINED or not np.isfinite(logs[-1, 0])):
-            if not (changed := problem.retreat()):
-                raise problem.failure()
-        if changed:
+        undefined = status is Status.UNDEFINED or np.isnan(logs[-1, 0])
+        if (status is Status.STRAINED and problem.strengthen()) or (
+            undefined and problem.retreat()
+        ):
             state, opening = search.begin(problem.point, problem.variances), 1
+        elif undefined:
+            raise problem.failure()
         else:
             state = search.resumed(state)

@@ -1,5 +1,6 @@
 """Any small Keras model as a least-squares problem."""
 
+from collections.abc import Generator
 from typing import Any
 
 import keras
@@ -51,7 +52,7 @@ class NetworkProblem(Problem):
         )
         compiled = tf.function(self._rows, jit_compile=True, autograph=False)
 
-        def program(point: tf.Tensor, _: tf.Tensor, x: tf.Tensor, picks: tf.Tensor) -> Any:
+        def program(point: tf.Tensor, noise: tf.Tensor, x: tf.Tensor, picks: tf.Tensor) -> Any:
             rows = compiled(tf.reshape(point, [sum(self._sizes)]), x)
             return tf.gather(rows, picks), tf.zeros([], tf.float64)
 
@@ -62,6 +63,17 @@ class NetworkProblem(Problem):
 
     def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
         return self._program, (self._x, self._picks)
+
+    def warm_up(self) -> Generator[None, None, None]:
+        """Keep the priors wide at first: untrained weights look useless, and would be pruned."""
+        least, priors = self._least, np.arange(len(self._least)) >= 2 * len(self.readings.noise)
+        self._least = np.where(priors, self.variances, least)
+        self.refresh()
+        try:
+            yield
+        finally:
+            self._least = least
+            self.refresh()
 
     def _rows(self, point: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         model = self._model

@@ -35,13 +35,21 @@ def spec(rank: int, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
     return tf.TensorSpec([None] * rank, dtype)
 
 
+_PER_READING = tf.TensorSpec([None, None, 1], tf.float64)
 OBJECTIVE = Objective(
-    *[tf.TensorSpec([None, None, 1], tf.float64)] * 4,
-    *[spec(1)] * 4,
-    spec(2),
-    tf.TensorSpec([None, None, 2], tf.int32),
-    *[spec(1, tf.int32)] * 2,
-    tf.TensorSpec([3], tf.int32),
+    target=_PER_READING,
+    used=_PER_READING,
+    counted=_PER_READING,
+    floor=_PER_READING,
+    movable=spec(1),
+    columns=spec(1),
+    least=spec(1),
+    most=spec(1),
+    noise_map=spec(2),
+    noise=tf.TensorSpec([None, None, 2], tf.int32),
+    prior=spec(1, tf.int32),
+    block=spec(1, tf.int32),
+    sizes=tf.TensorSpec([3], tf.int32),
 )
 
 

@@ -1,7 +1,7 @@
 """What a model must say to be trained: its readings, its priors and its predictions."""
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,7 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
-from tfhybrid.training.evidence import Review
-from tfhybrid.training.objective import Objective, Weighing, apart, cost, whiten
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, whiten
 from tfhybrid.training.outliers import spikes, wild_readings
 from tfhybrid.training.readings import Readings
 
@@ -57,6 +56,7 @@ class Problem(abc.ABC):
     """
 
     rough = False
+    _state: search.State | None
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Problem(abc.ABC):
     def program(self) -> tuple[search.Program, tuple[Any, ...]]:
         """Return the function that linearises the predictions, and its arguments."""
 
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self) -> Generator[None, None, None]:
         """Pose easier problems that lead to this one, pausing at each while it is solved."""
         yield from ()
 
@@ -114,48 +114,43 @@ class Problem(abc.ABC):
     def state(self) -> search.State:
         """Return the rows at `point` and their review."""
         while self._state is None or self._state.point is not self.point:
-            self.settle(self.advance(search.begin(self.point, self.variances), 1, 0.0)[0])
-            if self._state.counters[-1] == search.Status.STRAINED.value:
+            state, _ = self.advance(search.begin(self.point, self.variances), 1, 0.0)
+            self.settle(state)
+            if search.status(state) is search.Status.STRAINED:
                 self.strengthen()
         return self._state
 
     def forget(self) -> None:
         """Drop the kept state, after a change in the program or its arguments."""
-        self._state: search.State | None = None
+        self._state = None
         self.version += 1
 
     def refresh(self) -> None:
         """Rebuild the objective."""
         readings, unknowns, channels = self.readings, self.unknowns, len(self.readings.noise)
-        floor = self._floors()
         used = readings.chunked(~self.aside) & (readings.slots >= 0)
         counted = used & readings.chunked(readings.measured)
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
         of_channel = np.arange(len(units)) % channels == np.arange(channels)[:, None]
         noise_map = of_channel * np.divide(1, units, out=0 * units, where=units > 0)
-        per_reading = (
-            readings.chunked(readings.value),
-            used,
-            counted / counted.sum(),
-            readings.chunked(floor**2),
+        arrays = Objective(
+            target=readings.chunked(readings.value)[..., None],
+            used=used[..., None],
+            counted=counted[..., None] / counted.sum(),
+            floor=readings.chunked(self._floors() ** 2)[..., None],
+            movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
+            columns=np.append(unknowns.movable, np.ones(unknowns.local.shape[1])),
+            least=self._least,
+            most=self._most,
+            noise_map=noise_map[np.array(readings.noise) != "set"],
+            noise=readings.chunked(readings.channel)[..., None] + [0, channels],
+            prior=np.append(unknowns.shared, unknowns.local) + 2 * channels,
+            block=readings.block[readings.slots[:, 0]],
+            sizes=np.array([len(unknowns.shared), *unknowns.local.shape]),
         )
-        floats = [
-            *(array[..., None] for array in per_reading),
-            np.append(unknowns.movable, np.ones(unknowns.local.size)),
-            np.append(unknowns.movable, np.ones(unknowns.local.shape[1])),
-            self._least,
-            self._most,
-            noise_map[np.array(readings.noise) != "set"],
-        ]
-        indices = [
-            readings.chunked(readings.channel)[..., None] + [0, channels],
-            np.append(unknowns.shared, unknowns.local) + 2 * channels,
-            readings.block[readings.slots[:, 0]],
-            np.array([len(unknowns.shared), *unknowns.local.shape]),
-        ]
-        self.objective = Objective(
-            *(tf.constant(array.astype(np.float64)) for array in floats),
-            *(tf.constant(array.astype(np.int32)) for array in indices),
+        self.objective = Objective._make(
+            tf.constant(array.astype(wanted.dtype.as_numpy_dtype))
+            for array, wanted in zip(arrays, OBJECTIVE, strict=True)
         )
         self.forget()
 
@@ -169,11 +164,8 @@ class Problem(abc.ABC):
         own = [channel, channel + len(self.readings.noise)]
         units = self._noise_units[own]
         self.variances = self.variances.copy()
-        for variances, deviation in (
-            (self.variances, level),
-            (self._least, least),
-            (self._most, most),
-        ):
+        limits = (self.variances, level), (self._least, least), (self._most, most)
+        for variances, deviation in limits:
             variances[own] = units * deviation**2
         self.refresh()
 
@@ -184,6 +176,11 @@ class Problem(abc.ABC):
         factors = np.tile(np.bincount(channel, squares) / np.bincount(channel), 2)
         scaled = self.variances * np.append(factors, np.ones(len(self.unknowns.priors)))
         return np.maximum(scaled, self._least)
+
+    @property
+    def learns_priors(self) -> bool:
+        """Whether the evidence has any prior to set."""
+        return any(prior.least < prior.most for prior in self.unknowns.priors)
 
     def relative_noise(self) -> np.ndarray:
         """Return each measured channel's noise level, relative to its readings."""
@@ -198,11 +195,10 @@ class Problem(abc.ABC):
         if not np.isfinite(self.state().rows).all():
             raise self.failure()
         self.variances, self._state = np.asarray(self.state().review.variances), None
-        latest: Review = self.state().review
+        latest = self.state().review
         whitening, precision = latest.weighing
-        total = np.sum(
-            (self.readings.flat(whitening)[:, 0] * self.typical[self.readings.channel]) ** 2
-        )
+        typical = self.typical[self.readings.channel]
+        total = np.sum((self.readings.flat(whitening)[:, 0] * typical) ** 2)
         scaled = Weighing(whitening / total**0.5, precision / total)
         return scaled, float(latest.evidence), float(latest.remaining)
 
@@ -217,14 +213,9 @@ class Problem(abc.ABC):
         shared, local = tf.split(slopes, [len(self.unknowns.shared), -1], axis=1)
         local = tf.math.unsorted_segment_sum(local, objective.block, len(self.unknowns.local))
         slope = tf.concat([tf.reduce_sum(shared, axis=0), tf.reshape(local, [-1])], axis=0)
-        slope = tf.reshape(
-            (slope + weighing.precision * point) * objective.movable, tf.shape(point)
-        )
-        return (
-            cost(residuals, point, weighing),
-            slope,
-            tf.reduce_sum(objective.counted * residuals**2),
-        )
+        slope = (slope + weighing.precision * point) * objective.movable
+        loss = tf.reduce_sum(objective.counted * residuals**2)
+        return cost(residuals, point, weighing), tf.reshape(slope, tf.shape(point)), loss
 
     def predicted(self) -> np.ndarray:
         """Return the prediction of each reading."""

@@ -79,6 +79,10 @@ def begin(point: tf.Tensor, variances: np.ndarray) -> State:
     return _blank()._replace(point=point, review=first)
 
 
+def status(state: State) -> Status:
+    return Status(int(np.asarray(state.counters)[-1]))
+
+
 def resumed(state: State) -> State:
     """Return a state that the loop will go on from."""
     counters = np.append(np.asarray(state.counters)[:-1], Status.RUNNING)
@@ -146,7 +150,7 @@ def _advance(
 
     tried, kept = (last.trial, rows), (state.point, state.rows)
     looked = tf.cond(accept | follow, lambda: tried, lambda: kept)
-    latest = review(*looked, last.variances, damping, objective)
+    latest = review(looked[0], looked[1], last.variances, damping, objective)
     (point, rows), latest = tf.cond(
         follow, lambda: (kept, last._replace(trial=latest.trial)), lambda: (looked, latest)
     )
@@ -154,15 +158,15 @@ def _advance(
     better = latest.evidence > best + tf.maximum(settled, STALLED * (1 + age / _LONG))
     best = tf.where(better, latest.evidence, best)
     idle = tf.where(better, zero, tf.where(follow, idle, idle + 1))
-    sound, status = finite & tf.math.is_finite(latest.evidence), zero
+    sound, verdict = finite & tf.math.is_finite(latest.evidence), zero
     for condition, code in (
         (idle >= PATIENCE, Status.STUCK),
         ((latest.remaining < settled) | (sound & (idle >= PATIENCE)), Status.SETTLED),
         (fresh & ~finite, Status.UNDEFINED),
         (accept & (effort > _STRAIN), Status.STRAINED),
     ):
-        status = tf.where(condition, tf.constant(code.value, tf.float64), status)
+        verdict = tf.where(condition, tf.constant(code.value, tf.float64), verdict)
     follow_ups = tf.where(follow, follow_ups + 1, zero)
     return State(
-        point, rows, latest, tf.stack([damping, growth, follow_ups, best, idle, age + 1, status])
+        point, rows, latest, tf.stack([damping, growth, follow_ups, best, idle, age + 1, verdict])
     )

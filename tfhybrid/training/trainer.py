@@ -1,5 +1,6 @@
 """The course of a fit: warm up, optimise, set wild readings aside, and optimise again."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -40,11 +41,7 @@ class Trainer:
         try:
             for _ in stages:
                 end = min(self.iterations + _WARM_UP_ITERATIONS, self._max_iterations)
-                stage = minimise(
-                    problem,
-                    lambda end=end: end - self.iterations,
-                    levenberg_marquardt.ROUGHLY_SETTLED,
-                )
+                stage = minimise(problem, functools.partial(self._until, end), rough=True)
                 yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
         finally:
             stages.close()
@@ -104,6 +101,9 @@ class Trainer:
         self.problem.rough = rough
         if self.problem.readings.relative:
             self.problem.refresh()
+
+    def _until(self, end: int) -> int:
+        return end - self.iterations
 
     def _allowance(self) -> int:
         left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)

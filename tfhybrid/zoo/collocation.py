@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ class Collocation(Problem):
             surrogate=self.predicted()[measured],
         )
 
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self) -> Generator[None, None, None]:
         if self.integrated.scaling is not None:
             yield from self._match_slopes()
         for _ in range(_STAGES):
@@ -95,7 +95,7 @@ class Collocation(Problem):
                 self._slack = wanted
                 self._move_to(self.mesh)
 
-    def _match_slopes(self) -> Iterator[None]:
+    def _match_slopes(self) -> Generator[None, None, None]:
         """Hold the surrogate to the data while the equations are still far from right."""
         channels = len(self.study.names)
         for channel in range(channels):

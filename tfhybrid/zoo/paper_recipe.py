@@ -37,11 +37,8 @@ class PaperProblem:
     """
 
     def __init__(self, integrated: Shooting) -> None:
-        self.integrated, self.study, self.dynamics = (
-            integrated,
-            integrated.study,
-            integrated.dynamics,
-        )
+        self.integrated, self.dynamics = integrated, integrated.dynamics
+        self.study = integrated.study
         study, system = self.study, self.study.system
         self._mesh = mesh = Mesh.at_events(study.timeline)
         self._nodes, self._site = np.unique(study.node, return_inverse=True)
@@ -51,12 +48,9 @@ class PaperProblem:
         )
         self._starts = mesh.spread(-np.ones(1))
         distinct = len(np.unique(self._starts.inputs, axis=0)) if system.inputs else 1
-        self._labels = np.hstack(
-            [
-                self._starts.inputs,
-                np.eye(len(mesh.begin))[:, : (distinct < len(mesh.begin)) * len(mesh.begin)],
-            ]
-        )
+        self._labels = self._starts.inputs
+        if distinct < len(mesh.begin):
+            self._labels = np.hstack([self._labels, np.eye(len(mesh.begin))])
         low = np.append(mesh.begin.min(), self._labels.min(axis=0))
         high = np.append(mesh.end.max(), self._labels.max(axis=0))
         self._sizes = np.asarray(integrated.constants)[-len(system.states) :]
@@ -74,10 +68,12 @@ class PaperProblem:
 
     def iterations(self) -> Iterations:
         adam = gradient_methods.descent(self, keras.optimizers.Adam())
-        for self.point, _, loss in itertools.islice(adam(()), _ADAM_STEPS):
+        for point, _, loss in itertools.islice(adam(()), _ADAM_STEPS):
+            self.point = point
             yield {"loss": float(loss)}
         costs = []
-        for self.point, cost, loss in gradient_methods.lbfgs(self)(()):
+        for point, cost, loss in gradient_methods.lbfgs(self)(()):
+            self.point = point
             yield {"loss": float(loss)}
             costs.append(float(cost))
             if len(costs) > _PATIENCE and costs[-1] > (1 - _LEAST_GAIN) * costs[-1 - _PATIENCE]:
@@ -101,7 +97,7 @@ class PaperProblem:
             surrogate=predicted,
         )
 
-    def _gradient(self, point: tf.Tensor, _: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _gradient(self, point: tf.Tensor, weighing: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         kept = ~self.integrated.aside / np.sum(~self.integrated.aside)
         with tf.GradientTape() as tape:
             tape.watch(point)

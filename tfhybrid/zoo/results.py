@@ -1,7 +1,7 @@
 """What a solution says. All of it comes from integrating the learned equations."""
 
+import functools
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfhybrid.analysis import bands, diagnosis
 from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, with_slope
 from tfhybrid.equations.tree import Name
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
@@ -36,12 +36,12 @@ class Results:
         )
         self.problem = Shooting(dynamics, study, frozen, solution)
 
-    @cached_property
+    @functools.cached_property
     def outputs(self) -> np.ndarray:
         """`[nodes, outputs]`."""
         return self.problem.outputs()
 
-    @cached_property
+    @functools.cached_property
     def posterior(self) -> Posterior:
         shared, local, coupling = self.problem.state().review.posterior
         problem, kept = self.problem, ~self.solution.aside
@@ -105,13 +105,14 @@ class Results:
         def band(*columns: int) -> np.ndarray:
             """Return the sum of some unknowns in each experiment, with its interval."""
             slopes = np.tile(np.isin(np.arange(point.shape[1]), columns) * 1.0, (len(labels), 1, 1))
-            parts = np.split(slopes, [dynamics.shared], axis=2)
-            variance = self.posterior.variance(*parts, np.arange(len(labels)))[:, 0, 0]
+            shared, local = np.split(slopes, [dynamics.shared], axis=2)
+            variance = self.posterior.variance(shared, local, np.arange(len(labels)))[:, 0, 0]
             value = point[:, columns].sum(axis=1)
             return np.column_stack([value, *bands.interval(value, np.asarray(variance))])
 
         def each(name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
-            return {f"{name}[{k}]" if k else name: row for k, row in zip(labels, rows, strict=True)}
+            measured = np.flatnonzero(~self.study.timeline.empty())
+            return {f"{name}[{labels[i]}]" if labels[i] else name: rows[i] for i in measured}
 
         found = {}
         for name, spec in system.fitted.items():
@@ -119,7 +120,12 @@ class Results:
             if spec.per_experiment:
                 column = dynamics.shared + len(system.free) + system.varying.index(name)
                 weights = np.vstack([weights, band(dynamics.begins[name], column)])
-            values = np.array(bounded(weights, frame_of[name], count_bounds(spec)))
+            curve = functools.partial(bounded, frame=frame_of[name], bounds=count_bounds(spec))
+            if count_bounds(spec):
+                values = np.array(curve(weights))
+            else:
+                value, slope = map(np.asarray, with_slope(curve, tf.constant(weights[:, :1])))
+                values = value + slope * (weights - weights[:, :1])
             values[:, 1:].sort(axis=1)
             found[name] = values[0]
             found |= each(name, values[1:]) if spec.per_experiment else {}
@@ -142,13 +148,13 @@ class Results:
                 "time": timeline.time[study.node],
             }
         )
-        found = []
+        found, channels = [], study.readings.channel
         for channel, name in enumerate(study.names):
-            kept = (study.readings.channel == channel) & ~aside
+            kept = (channels == channel) & ~aside
             error = np.sqrt(np.mean((surrogate - value)[kept] ** 2)) if surrogate.size else None
             found += diagnosis.poor_fit(name, readings[kept], error)
         wild = [
-            f"{self.system.outputs[study.output[i]]} = {value[i]:g} at {timeline.where(study.node[i])}"
+            f"{study.names[channels[i]]} = {value[i]:g} at {timeline.where(study.node[i])}"
             for i in np.flatnonzero(aside)
         ]
         return found + diagnosis.outliers(wild)

@@ -83,7 +83,7 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         settings = tf.minimum(
             settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
         )
-        # What does not change along the way stays outside XLA, which would compile a kernel for each.
+        # What is constant along the way stays outside XLA, which would compile it piece by piece.
         rollout = _Rollout(dynamics, shared, constants, settings, width, stiff)
         outputs, used = tf.function(rollout.run, jit_compile=True, autograph=False)(plan)
         return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), used / rollout.budget
@@ -100,7 +100,7 @@ def term_program(dynamics: Dynamics, name: str) -> Callable[..., tf.Tensor]:
     def term(shared: tf.Tensor, constants: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
         bound = Bound(dynamics, shared, constants, dynamics.shared)
         result = bound.terms[name]([Dual(column) for column in columns(points)])
-        return tf.concat([result.value, result.tangent[:, 1:]], axis=1)
+        return pack([result], result.tangent[:, None])[:, 0]  # type: ignore[index]
 
     return term
 

@@ -19,6 +19,8 @@ from tfhybrid.zoo.study import Study
 
 # People watch a system for a few of its time constants.
 _TIME_CONSTANTS = 4.0
+# A guess is more often wrong in size than in sign, so a parameter with no bounds nears zero slowly.
+_LINEAR_WITHIN = 0.01
 
 # In scaled units, by `term_network`'s groups.
 _TERM_PRIORS = (
@@ -127,7 +129,10 @@ class Scaling:
                 doses,
                 offset=float(must_not_vanish(system, name)),
             )
-        frames |= {name: placement(spec, sizes[name]) for name, spec in system.fitted.items()}
+        for name, spec in system.fitted.items():
+            frames[name] = placement(
+                spec, sizes[name], 1.0 if spec.per_experiment else _LINEAR_WITHIN
+            )
         frames |= self._frozen
         return constants_of(system, list(frames.values()), [sizes[s] for s in system.states])
 

@@ -4,6 +4,7 @@ This builds the same plan as `data.timeline` and `plan` do, with all experiments
 """
 
 import itertools
+import keyword
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -61,10 +62,16 @@ class Server:
         for optional in itertools.product([(), ("experiment",)], doses):
             vectors = {name: _vector(name) for name in itertools.chain(self.required, *optional)}
             module.serve.get_concrete_function(vectors)
-            module.serve.get_concrete_function(**vectors)
-        default = module.serve.get_concrete_function(
-            **{name: _vector(name) for name in self.required}
-        )
+            if all(map(_is_keyword, vectors)):
+                module.serve.get_concrete_function(**vectors)
+        named = [
+            tf.TensorSpec([None], tf.float64, name if _is_keyword(name) else f"column_{index}")
+            for index, name in enumerate(self.required)
+        ]
+        default = tf.function(
+            lambda *vectors: self.predict(dict(zip(self.required, vectors, strict=True))),
+            autograph=False,
+        ).get_concrete_function(*named)
         tf.saved_model.save(module, os.fspath(path), {"serve": default, "serving_default": default})
 
     def _predict_all(self, table: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -185,6 +192,10 @@ class Server:
             size=tf.zeros_like(guess),
         )
         return fields, tf.math.invert_permutation(order)[count : count + rows]
+
+
+def _is_keyword(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
 
 
 def _vector(name: str) -> tf.TensorSpec:

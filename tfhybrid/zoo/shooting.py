@@ -1,6 +1,6 @@
 """Fitting by integration: the problem that a UDE solves, and the check on a UPINN."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,9 @@ _LOOSEST_TOLERANCE = 1e-5
 _RESCALE = 2.0
 # A solution that blows up when it is let go is taken halfway back to the start, this often.
 _RETREATS = 6
+# A warm-up that ends with this relative error may be in the wrong valley. It is tried once more,
+# from guesses that are shifted by the best of these logarithms.
+_LOST, _SHIFTS = 0.2, np.log(10) * np.array([0, -0.5, 0.5, -1, 1, -2, 2, -3, 3])
 
 
 @dataclass(frozen=True)
@@ -142,22 +145,53 @@ class Shooting(Problem):
         self._follow(None)
         return states
 
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self) -> Generator[None, None, None]:
         if self.scaling is None:
             return
+        variances = self.variances
         try:
-            for memory in _MEMORIES:
-                self._follow(memory)
-                yield
-                if self._rescaled():
-                    yield
-                held = self._relative_error()
-                self._follow(None)
-                if self._relative_error() <= max(_RELEASE_RATIO * held, _RELEASE_ERROR):
-                    return
+            yield from self._release()
+            if self.study.system.fitted and not (error := self._relative_error()) < _LOST:
+                first = self.point, self.variances, self.constants
+                self.point, self.variances = self._origin, variances
+                self._scan_guesses()
+                yield from self._release()
+                if error < np.nan_to_num(self._relative_error(), nan=np.inf):
+                    self.point, self.variances, self.constants = first
         except GeneratorExit:
             self._follow(None)
             raise
+
+    def _scan_guesses(self) -> None:
+        """Move each parameter in turn to the best of a few values, decades apart."""
+        self._follow(_MEMORIES[0])
+        program, arguments = self.program()
+
+        def error(point: np.ndarray) -> float:
+            predicted = self.readings.flat(program(point, np.float64(1), *arguments)[0])[:, 0]
+            return np.nan_to_num(self._relative_error(predicted), nan=np.inf)
+
+        point, begins = np.asarray(self.point), self.dynamics.begins
+        free = [
+            begins[name] for name in self.study.system.fitted if self.unknowns.movable[begins[name]]
+        ]
+        for index in free * 2:
+            along = np.arange(len(point)) == index
+            point = min((point + shift * along for shift in _SHIFTS), key=error)
+        self.point = tf.constant(point)
+        self._follow(None)
+
+    def _release(self) -> Generator[None, None, None]:
+        """Fit while following the readings, ever more loosely until the solution can be let go."""
+        for memory in _MEMORIES:
+            self._follow(memory)
+            yield
+            if self._rescaled():
+                yield
+            held = self._relative_error()
+            self._follow(None)
+            if self._relative_error() <= max(_RELEASE_RATIO * held, _RELEASE_ERROR):
+                return
 
     def _scale(self, states: np.ndarray) -> None:
         assert self.scaling is not None
@@ -192,6 +226,7 @@ class Shooting(Problem):
         self.plan.nudge(gain, np.nan_to_num(states))
         self.forget()
 
-    def _relative_error(self) -> float:
-        errors = (self.predicted() - self.readings.value) / self.typical[self.readings.channel]
+    def _relative_error(self, predicted: np.ndarray | None = None) -> float:
+        predicted = self.predicted() if predicted is None else predicted
+        errors = (predicted - self.readings.value) / self.typical[self.readings.channel]
         return float(np.hypot.reduce(errors[~self.aside]) / np.sqrt(np.sum(~self.aside)))

@@ -57,7 +57,8 @@ def read(store: Any, system: System) -> tuple[Study | None, Solution | None, Sto
     arrays: dict[str, Any] = {
         f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)
     }
-    return study, Solution(**arrays | {"stiff": bool(arrays["stiff"])}), Stop[record["stop"]]
+    arrays["stiff"] = bool(arrays["stiff"])
+    return study, Solution(**arrays), Stop[record["stop"]]
 
 
 def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
