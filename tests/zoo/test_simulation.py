@@ -125,3 +125,10 @@ def test_what_cannot_be_simulated_says_why():
     with pytest.raises(InputError, match="integrated to time"):
         model = UDE({"y": "k*log(y)"}, parameters={"k": free(1)}, initial={"y": 0})
         model.fit(pd.DataFrame({"time": [0, 1, 2], "y": [0, 1, 2]}), verbose=0)
+
+
+def test_many_experiments_stay_apart():
+    start = np.repeat(np.arange(1.0, 102), 2)
+    table = pd.DataFrame({"experiment": start, "time": np.tile([0, 1], 101), "y": start})
+    found = UDE({"y": "-y"}).predict(table)[:, 0]
+    np.testing.assert_allclose(found, start * np.exp(-table["time"]), rtol=1e-8)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfhybrid.training.objective import Objective, Weighing, apart, cost, whiten
+from tfhybrid.training.objective import Objective, Weighing, cost, whiten
 from tfhybrid.training.posterior import NormalEquations, Posterior
 
 # The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
@@ -40,7 +40,7 @@ def review(
     objective: Objective,
 ) -> Review:
     """Review a point. `damping` is relative to the mean curvature that the readings give."""
-    predicted, slopes = apart(rows)
+    predicted, shared, local = tf.split(rows, [1, objective.sizes[0], -1], axis=2, num=3)
     sizes = tf.concat([tf.ones_like(predicted), tf.square(predicted) + objective.floor], axis=2)
     parts = tf.gather(variances, objective.noise) * sizes
     noise = tf.reduce_sum(parts, axis=2, keepdims=True)
@@ -49,7 +49,7 @@ def review(
 
     residuals = predicted - objective.target
     white = whiten(residuals, weighing)
-    shared, local = tf.split(slopes * objective.columns, [objective.sizes[0], -1], axis=2, num=2)
+    shared *= objective.columns
     normal = NormalEquations(white, whiten(shared, weighing), whiten(local, weighing), objective)
     gradient = normal.gradient + precision * point * objective.movable
     full, posterior, log_determinant = normal.solve(gradient, precision)

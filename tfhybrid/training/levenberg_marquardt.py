@@ -25,7 +25,9 @@ def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False
     The graph runs ahead of the logs that this yields, by no more iterations than `allowance` says.
     """
     settled = _ROUGHLY_SETTLED if rough else _SETTLED if problem.learns_priors else _FULLY_SETTLED
-    work = problem.readings.value.size * (1 + problem.objective.columns.shape[0])
+    work = problem.readings.value.size * (
+        1 + len(problem.unknowns.shared) + problem.unknowns.local.shape[1]
+    )
     passes = int(np.clip(_SECONDS_PER_CALL * _WORK_PER_SECOND / work, 1, _FIRST_PASSES))
     state, opening = search.begin(problem.point, problem.variances), 1
     while True:

@@ -20,7 +20,7 @@ class Objective(NamedTuple):
     counted: tf.Tensor  # [chunks, width, 1]; each reading's weight in the reported loss
     floor: tf.Tensor  # [chunks, width, 1]; keeps relative noise above 0 at a prediction of 0
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
-    columns: tf.Tensor  # [shared + local]; likewise
+    columns: tf.Tensor  # [shared]; likewise
     least: tf.Tensor  # [variances]
     most: tf.Tensor  # [variances]
     noise_map: tf.Tensor  # [measured channels, variances]; gives the relative noise, squared

@@ -139,7 +139,7 @@ class Problem(abc.ABC):
             counted=counted[..., None] / counted.sum(),
             floor=readings.chunked(self._floors() ** 2)[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
-            columns=np.append(unknowns.movable, np.ones(unknowns.local.shape[1])),
+            columns=unknowns.movable,
             least=self._least,
             most=self._most,
             noise_map=noise_map[np.array(readings.noise) != "set"],

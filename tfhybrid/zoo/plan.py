@@ -16,6 +16,7 @@ from tfhybrid.zoo.dynamics import Dynamics
 EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
+_GROUP_LANES = 32
 
 
 def budget(stiff: bool, nodes: int) -> int:
@@ -41,9 +42,12 @@ class Plan:
         experiment, counts = timeline.experiment, timeline.counts
         lane, offset = _pack(counts)
         self._length = int((offset + counts).max())
-        self._shape = _padded(self._length), _padded(lane.max() + 1)
+        groups = -(-(lane.max() + 1) // _GROUP_LANES)
+        nodes, lanes = _padded(self._length), _padded(-(-(lane.max() + 1) // groups))
+        group, lane = lane % groups, lane // groups
+        self._shape = groups, nodes, lanes
         position = np.arange(len(experiment)) + (offset - timeline.first)[experiment]
-        self._place = position * self._shape[1] + lane[experiment]
+        self._place = (group[experiment] * nodes + position) * lanes + lane[experiment]
         self.experiment = tf.constant(self._spread(experiment), tf.int32)
 
         first = np.diff(experiment, prepend=-1) != 0

@@ -1,7 +1,8 @@
 """The compiled integration of experiments through their events.
 
 Experiments run side by side in lanes, and a lane may hold several, one after another. A `plan`
-`[nodes, lanes, fields]` says what happens on the way to each node and at it.
+`[groups, nodes, lanes, fields]` says what happens on the way to each node and at it. Groups of
+lanes are integrated apart, so that each fits a processor's cache and several can run at once.
 """
 
 import functools
@@ -49,8 +50,8 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
 
     The tolerance follows the relative `noise`. `settings` is the number of nodes in use, the
     loosest tolerance and the budget of steps. `experiment`
-    `[nodes, lanes]` says whose local unknowns apply, and `picks` `[a, b]` are indices into the
-    flattened `[nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
+    `[groups, nodes, lanes]` says whose local unknowns apply, and `picks` `[a, b]` are indices into the
+    flattened `[groups, nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
     with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
     """
     system = dynamics.system
@@ -62,8 +63,9 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         spec(0),
         tf.TensorSpec([dynamics.constants], tf.float64),
         tf.TensorSpec([3], tf.float64),
-        tf.TensorSpec([None, None, fields], tf.float64),
-        *[spec(2, tf.int32)] * 2,
+        tf.TensorSpec([None, None, None, fields], tf.float64),
+        spec(3, tf.int32),
+        spec(2, tf.int32),
     ]
 
     @tf.function(input_signature=signature, autograph=False)
@@ -79,14 +81,17 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         shared, local = tf.split(point, [dynamics.shared, -1])
         if dynamics.local:
             local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
-            plan = tf.concat([plan, local], axis=2)
+            plan = tf.concat([plan, local], axis=3)
         settings = tf.minimum(
             settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
         )
         # What is constant along the way stays outside XLA, which would compile it piece by piece.
         rollout = _Rollout(dynamics, shared, constants, settings, width, stiff)
-        outputs, used = tf.function(rollout.run, jit_compile=True, autograph=False)(plan)
-        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), used / rollout.budget
+        compiled = tf.function(rollout.run, jit_compile=True, autograph=False)
+        outputs, used = tf.map_fn(compiled, plan, fn_output_signature=(tf.float64, tf.float64))
+        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(
+            used
+        ) / rollout.budget
 
     return run
 

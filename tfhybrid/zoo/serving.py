@@ -77,7 +77,10 @@ class Server:
     def _predict_all(self, table: dict[str, tf.Tensor]) -> tf.Tensor:
         fields, node_of_row = self._fields(table)
         nodes = tf.shape(fields.since)[0]
-        arguments = tf.concat(list(fields), axis=1)[:, None], tf.zeros([nodes, 1], tf.int32)
+        arguments = (
+            tf.concat(list(fields), axis=1)[None, :, None],
+            tf.zeros([1, nodes, 1], tf.int32),
+        )
         picks = node_of_row[:, None] * len(self.system.outputs) + self._measured.astype(np.int32)
         point, count = (
             np.append(self._shared, np.zeros(self.dynamics.local)),
