@@ -31,7 +31,9 @@ _LOOSEST_SLACK, _STAGES = 1e12, 12
 _MOST_SWINGS = 3
 # A piece whose residuals cost more than one reading's error is halved, unless they are this small.
 _FINE_ENOUGH = 1e-4
+# Under relative noise, residuals are relative too, down to this share of a piece's largest state.
 _RELATIVE_DOWN_TO = 3e-3
+# 2 GB of derivatives, of which a step holds several copies.
 MAX_ENTRIES = 250_000_000
 
 

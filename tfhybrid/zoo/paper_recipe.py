@@ -128,11 +128,9 @@ class PaperProblem:
             return self._surrogate.stateless_call(weights, [], coordinates)[0]
 
         def variables(points: Points) -> dict[str, Dual]:
-            drive = columns(tf.constant(np.column_stack([points.time, points.inputs])))
             own = columns(tf.gather(departures, mesh.experiment[points.piece]))
-            return bound.parameters(own) | dict(
-                zip(("t", *system.inputs), map(Dual, drive), strict=True)
-            )
+            driven = bound.driven(tf.constant(points.time[:, None]), tf.constant(points.inputs))
+            return bound.parameters(own) | driven
 
         readings, inside, starts = self._readings, self._inside, self._starts
         outputs = (surrogate(readings.time[:, None], readings.piece) + readings.offset)[..., None]

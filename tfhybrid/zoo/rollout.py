@@ -49,9 +49,9 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
     """Return a function of `(point, noise, constants, settings, plan, experiment, picks)`.
 
     The tolerance follows the relative `noise`. `settings` is the number of nodes in use, the
-    loosest tolerance and the budget of steps. `experiment`
-    `[groups, nodes, lanes]` says whose local unknowns apply, and `picks` `[a, b]` are indices into the
-    flattened `[groups, nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
+    loosest tolerance and the budget of steps. `experiment` `[groups, nodes, lanes]` says whose
+    local unknowns apply, and `picks` `[a, b]` are indices into the flattened
+    `[groups, nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
     with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
     """
     system = dynamics.system

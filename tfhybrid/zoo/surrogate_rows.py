@@ -119,9 +119,10 @@ class _Residuals:
         )
 
     def variables(self, sites: Sites) -> dict[str, Dual]:
-        driven = zip(("t", *self.system.inputs), map(Dual, columns(sites.drive)), strict=True)
         departures = columns(tf.gather(self.departures, sites.experiment))
-        return self.bound.parameters(departures) | dict(driven)
+        return self.bound.parameters(departures) | self.bound.driven(
+            sites.drive[:, :1], sites.drive[:, 1:]
+        )
 
     def surrogate(self, sites: Sites, basis: tf.Tensor) -> tf.Tensor:
         rank = tf.argmax(sites.piece, axis=1, output_type=tf.int32)
