@@ -4,12 +4,13 @@ import csv
 import io
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
 from tfhybrid.errors import InputError
 
-Table = pd.DataFrame | dict[str, object] | str | os.PathLike[str]
+Table: TypeAlias = pd.DataFrame | dict[str, object] | str | os.PathLike[str]
 
 BLANKS = ("", ".", "na", "n/a", "#n/a", "nan", "null", "none")
 _LABELS = ("experiment", "into")
