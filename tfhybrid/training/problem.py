@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
 from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, whiten
-from tfhybrid.training.outliers import spikes, wild_readings
+from tfhybrid.training.outliers import wild_readings
 from tfhybrid.training.readings import Readings
 
 # Noise, relative to the readings' size. Below the least, the normal equations lose the prior to
@@ -63,11 +63,11 @@ class Problem(abc.ABC):
         readings: Readings,
         unknowns: Unknowns,
         point: np.ndarray,
-        aside: np.ndarray | None = None,
+        aside: np.ndarray,
     ) -> None:
         self.readings, self.unknowns = readings, unknowns
         self.point = tf.constant(point, tf.float64)
-        self.aside = spikes(readings) if aside is None else aside
+        self.aside = aside
         self.typical, self._floor = readings.sizes(~self.aside)
         kinds = np.array(readings.noise)
         constant, relative = kinds != "proportional", np.isin(kinds, ("proportional", "combined"))

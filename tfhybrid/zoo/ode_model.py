@@ -217,12 +217,11 @@ class ODEModel(LeastSquaresModel):
 
     def _server(self) -> serving.Server:
         if self.dynamics.shared:
-            shared, constants = self._current().shared, self._current().constants
+            solution = self._current()
+            shared, constants = solution.shared, solution.constants
         else:
-            shared, constants = (
-                np.zeros(0),
-                known_constants(self.system, magnitudes(self.system, {}, 1.0)),
-            )
+            sizes = magnitudes(self.system, {}, 1.0)
+            shared, constants = np.zeros(0), known_constants(self.system, sizes)
         return serving.Server(self.dynamics, shared, constants, self._measured())
 
     def _table(self, x: Any, y: Any) -> pd.DataFrame:

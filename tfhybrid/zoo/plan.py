@@ -16,6 +16,7 @@ from tfhybrid.zoo.dynamics import Dynamics
 EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
+# The stages of this many lanes, with their derivatives, still fit a processor's cache.
 _GROUP_LANES = 32
 
 

@@ -20,6 +20,7 @@ from tfhybrid.zoo.study import Study
 _MEMORIES = (1 / 30, 1 / 8, 1 / 2)
 # It is let go once that no more than triples its error, or leaves it within a tenth of the data.
 _RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
+# However noisy the data, a looser tolerance would make the cost too ragged to minimise.
 _LOOSEST_TOLERANCE = 1e-5
 # A term is scaled again if the range of an unmeasured argument changes by this factor.
 _RESCALE = 2.0
