@@ -1,6 +1,6 @@
 """Findings about a fit. A sound fit has none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,8 @@ _OVER_NOISE, _OF_SPREAD = 2.0, 0.03
 # Likewise for an integrated solution beside the surrogate that it should equal.
 _OVER_SURROGATE, _OF_SPREAD_BESIDE_SURROGATE = 1.5, 0.01
 _LISTED = 5
+# Wild readings at one time in this many experiments are reported together, as a failed scan.
+_SCAN = 3
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,32 @@ def not_converged(stop: Stop) -> list[Finding]:
     return [Finding("not_converged", f"{stop.value} The estimates may be far off. {advice}")]
 
 
-def outliers(descriptions: Sequence[str]) -> list[Finding]:
-    """Report the readings that were set aside, given a few words on each."""
-    if not descriptions:
+def outliers(wild: pd.DataFrame, where: Callable[[int], str]) -> list[Finding]:
+    """Report the readings that were set aside. A time that struck many experiments comes first.
+
+    Args:
+        wild: Their `column`, `raw` value, `experiment` and `time`.
+        where: Names the place of one, given its index.
+    """
+    if wild.empty:
         return []
-    more = len(descriptions) - _LISTED
-    listed = "; ".join(descriptions[:_LISTED]) + (f"; and {more} more" if more > 0 else "")
+    scans = wild.groupby(["column", "time"], sort=False)
+    struck = scans["experiment"].transform("nunique").sort_values(ascending=False, kind="stable")
+    listed, left = [], wild.loc[struck.index]
+    while len(left) and len(listed) < _LISTED:
+        index, first = left.index[0], left.iloc[0]
+        told = left.iloc[:1]
+        place = where(index)
+        if struck[index] >= _SCAN:
+            told = scans.get_group((first["column"], first["time"]))
+            place = f"time {first['time']:g} in {struck[index]} experiments"
+        values = dict.fromkeys(f"{value:g}" for value in (told["raw"].min(), told["raw"].max()))
+        listed.append(f"{first['column']} = {' to '.join(values)} at {place}")
+        left = left.drop(told.index)
+    more = f"; and {len(left)} more" if len(left) else ""
     message = (
-        f"{len(descriptions)} wild reading(s) were left out of the fit: {listed}. Check them. If "
-        "they are real, the equations or the doses lack whatever caused them."
+        f"{len(wild)} wild reading(s) were left out of the fit: {'; '.join(listed)}{more}. Check "
+        "them. If they are real, the equations or the doses lack whatever caused them."
     )
     return [Finding("outliers", message)]
 

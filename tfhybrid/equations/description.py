@@ -157,6 +157,6 @@ class Description(_Checked):
         | None
     ) = None
     observed: dict[str, Text] = {}
-    noise: dict[str, Literal["additive", "proportional", "combined"]] = {}
+    noise: dict[str, Literal["additive", "proportional", "combined", "lognormal"]] = {}
     seed: Annotated[int, Field(ge=0)] = 0
     recipe: Literal["default", "paper"] = "default"

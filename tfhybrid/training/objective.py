@@ -19,6 +19,7 @@ class Objective(NamedTuple):
     used: tf.Tensor  # [chunks, width, 1]; 0 for padding and for readings set aside
     counted: tf.Tensor  # [chunks, width, 1]; each reading's weight in the reported loss
     floor: tf.Tensor  # [chunks, width, 1]; keeps relative noise above 0 at a prediction of 0
+    knee: tf.Tensor  # [chunks, width, 1]; as in `Readings`
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
     columns: tf.Tensor  # [shared]; likewise
     least: tf.Tensor  # [variances]
@@ -41,6 +42,7 @@ OBJECTIVE = Objective(
     used=_PER_READING,
     counted=_PER_READING,
     floor=_PER_READING,
+    knee=_PER_READING,
     movable=spec(1),
     columns=spec(1),
     least=spec(1),
@@ -63,6 +65,19 @@ class Weighing(NamedTuple):
 def apart(rows: tf.Tensor) -> list[tf.Tensor]:
     """Return the predictions `[chunks, width, 1]` and their derivatives."""
     return tf.split(rows, [1, -1], axis=2)
+
+
+def linked(rows: tf.Tensor, objective: Objective) -> tf.Tensor:
+    """Take a program's rows to the scale of the targets."""
+    logged = objective.knee > 0
+
+    def logarithms() -> tf.Tensor:
+        predicted, slopes = apart(rows)
+        gain = tf.math.rsqrt(tf.square(predicted) + tf.square(objective.knee))
+        value = tf.where(logged, tf.asinh(predicted / objective.knee), predicted)
+        return tf.concat([value, slopes * tf.where(logged, gain, tf.ones_like(gain))], axis=2)
+
+    return tf.cond(tf.reduce_any(logged), logarithms, lambda: rows)
 
 
 def whiten(errors: tf.Tensor, weighing: Weighing) -> tf.Tensor:

@@ -21,6 +21,8 @@ _NEIGHBOURS = 4
 _NEGLIGIBLE = 1e-3
 # Before any fit, a spike must be this many times the range of the readings around it.
 _SPIKE = 5.0
+# A zero is a dropout if the readings around it are this many times their usual scatter from it.
+_DROPOUT = 10.0
 
 
 def spikes(readings: Readings) -> np.ndarray:
@@ -33,7 +35,29 @@ def spikes(readings: Readings) -> np.ndarray:
     for channel in np.unique(readings.channel[found]):
         own = readings.channel == channel
         found &= ~own | (beyond > _SPIKE * np.median((highest - lowest)[own & enough]))
-    return found
+    return found | np.isfinite(_dropouts(readings))
+
+
+def _dropouts(readings: Readings) -> np.ndarray:
+    """Find lone zeros amid readings far above zero, which is how instruments record a failure.
+
+    Returns the lowest reading around each, and infinity elsewhere.
+    """
+    value, series = readings.value, readings.series
+    inside = (np.diff(series, prepend=-1) == 0) & (np.diff(series, append=-1) == 0)
+    found = readings.measured & inside & (value == 0)
+    if not found.any():
+        return np.full(len(value), np.inf)
+    around = np.sort(_neighbours(value, series), axis=1)
+    lowest = around[:, 0]
+    found &= lowest > np.fmax.reduce(around, axis=1) / 3
+    for channel in np.unique(readings.channel[found]):
+        own = readings.channel == channel
+        scatter = _MEDIAN_TO_DEVIATION * np.median(np.abs(value - _median(around))[own])
+        # Small counts can repeat, and then have no scatter but their resolution.
+        resolution = np.diff(np.unique(value[own & (value != 0)])).min(initial=lowest[own].max())
+        found &= ~own | (lowest > _DROPOUT * max(scatter, resolution))
+    return np.where(found, lowest, np.inf)
 
 
 def wild_readings(
@@ -63,7 +87,8 @@ def wild_readings(
         same = np.roll(readings.series, shift) == readings.series
         isolated &= ~(same & (np.roll(scores, shift) * scores > scores**2 / 2))
 
-    wild = np.zeros_like(aside)
+    # Unless the model goes down there too, as it does at a trough between doses.
+    wild = predicted > _dropouts(readings) / 3
     typical, _ = readings.sizes(~aside)
     for channel in np.unique(readings.channel[readings.measured]):
         own = readings.channel == channel
@@ -75,7 +100,7 @@ def wild_readings(
             continue
         level = np.sqrt(min(np.sum(errors[rest] ** 2) / freedom, np.mean(jump[rest] ** 2)))
         limit = -special.stdtrit(freedom, _FALSE_ALARM / (2 * own.sum()))
-        additive = readings.noise[channel] == "additive"
+        additive = readings.noise[channel] in ("additive", "lognormal")
         size = typical[channel] if additive else np.abs(predicted)
         matters = np.abs(readings.value - predicted) > _NEGLIGIBLE * size
         wild |= candidate & matters & (departure > limit * level)

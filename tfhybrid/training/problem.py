@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, whiten
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, whiten
 from tfhybrid.training.outliers import wild_readings
 from tfhybrid.training.readings import Readings
 
@@ -138,6 +138,7 @@ class Problem(abc.ABC):
             used=used[..., None],
             counted=counted[..., None] / counted.sum(),
             floor=readings.chunked(self._floors() ** 2)[..., None],
+            knee=readings.chunked(readings.knee)[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
             columns=unknowns.movable,
             least=self._least,
@@ -207,7 +208,7 @@ class Problem(abc.ABC):
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the cost, its gradient and the loss. This runs inside a graph."""
         objective, (program, arguments) = self.objective, self.program()
-        predicted, slopes = apart(program(point, np.float64(0), *arguments)[0])
+        predicted, slopes = apart(linked(program(point, np.float64(0), *arguments)[0], objective))
         residuals = predicted - objective.target
         slopes = tf.reduce_sum(whiten(slopes, weighing) * whiten(residuals, weighing), axis=1)
         shared, local = tf.split(slopes, [len(self.unknowns.shared), -1], axis=1)

@@ -7,17 +7,22 @@ import numpy as np
 
 # Relative noise stops shrinking at this fraction of the smallest reading that is not zero.
 _RELATIVE_FLOOR = 0.1
+# A logarithm bends into a straight line at this fraction of it, so that zero has a place too.
+_KNEE = 0.5
 
 
 @dataclass(frozen=True)
 class Readings:
     """Readings `[count]`, sorted by block, then by channel, then by time.
 
-    A channel's `noise` is `"additive"`, `"proportional"` or `"combined"`; or `"set"` for residuals
-    that are not measurements and whose variance the problem sets itself.
+    A channel's `noise` is `"additive"`, `"proportional"`, `"combined"` or `"lognormal"`; or `"set"`
+    for residuals that are not measurements and whose variance the problem sets itself.
+
+    Lognormal readings are fitted as `asinh(raw / knee)`, a logarithm that allows zero. Whatever a
+    `Problem` says about them, predictions and loss included, is on that scale.
     """
 
-    value: np.ndarray
+    raw: np.ndarray
     channel: np.ndarray
     block: np.ndarray
     noise: tuple[str, ...]
@@ -29,7 +34,30 @@ class Readings:
     @property
     def relative(self) -> bool:
         """Whether any channel's noise grows with its size."""
-        return bool({"proportional", "combined"} & set(self.noise))
+        return bool({"proportional", "combined", "lognormal"} & set(self.noise))
+
+    @cached_property
+    def knee(self) -> np.ndarray:
+        """The knee of each lognormal reading, and 0 for the others."""
+        knees = np.zeros(len(self.noise))
+        for channel in np.flatnonzero(np.array(self.noise) == "lognormal"):
+            sizes = np.abs(self.raw[(self.channel == channel) & (self.raw != 0)])
+            knees[channel] = _KNEE * sizes.min() if sizes.size else 1.0
+        return knees[self.channel]
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        """The readings on the scale that they are fitted on."""
+        return self.linked(self.raw)
+
+    def linked(self, raw: np.ndarray) -> np.ndarray:
+        """Take a number per reading from the user's units to the scale of `value`."""
+        logged = self.knee > 0
+        return np.where(logged, np.arcsinh(raw / np.where(logged, self.knee, 1.0)), raw)
+
+    def unlinked(self, values: np.ndarray) -> np.ndarray:
+        logged = self.knee > 0
+        return np.where(logged, self.knee * np.sinh(values * logged), values)
 
     @cached_property
     def series(self) -> np.ndarray:
@@ -62,7 +90,7 @@ class Readings:
         typical, floor = np.ones(len(self.noise)), np.ones(len(self.noise))
         for channel in range(len(self.noise)):
             sizes = np.abs(self.value[kept & (self.channel == channel) & (self.value != 0)])
-            if sizes.size:
+            if sizes.size and self.noise[channel] != "lognormal":
                 typical[channel] = np.sqrt(np.mean(sizes**2))
                 floor[channel] = _RELATIVE_FLOOR * sizes.min()
         return typical, floor

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.training.evidence import Review, review
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, spec
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, spec
 from tfhybrid.training.posterior import Posterior
 
 # `program(point, noise, *arguments)` is a `tf.function` with an input signature. `noise` is the
@@ -107,7 +107,7 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
                 tf.reduce_sum(objective.noise_map * state.review.variances, axis=1)
             )
             rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
-            state = _advance(state, rows, effort, settled, objective)
+            state = _advance(state, linked(rows, objective), effort, settled, objective)
             loss = tf.reduce_sum(
                 objective.counted * tf.square(apart(state.rows)[0] - objective.target)
             )

@@ -77,7 +77,7 @@ class Collocation(Problem):
             local=local,
             variances=np.delete(self.variances, self._own_variances),
             aside=self.aside[measured],
-            surrogate=self.predicted()[measured],
+            surrogate=self.readings.unlinked(self.predicted())[measured],
         )
 
     def warm_up(self) -> Generator[None, None, None]:
@@ -171,7 +171,7 @@ class Collocation(Problem):
         picks = np.append(
             site * outputs + study.output, len(self._nodes) * outputs + np.arange(len(piece))
         )
-        value = np.append(measured.value, np.zeros(len(piece)))
+        value = np.append(measured.raw, np.zeros(len(piece)))
         channel = np.append(measured.channel, np.full(len(piece), len(study.names)))
         return (
             Readings(value[order], channel[order], block[order], (*measured.noise, "set")),

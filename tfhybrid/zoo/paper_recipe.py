@@ -88,12 +88,12 @@ class PaperProblem:
         shared, local = np.split(
             np.asarray(self.point), np.cumsum([start.shared.size, start.local.size])
         )[:2]
-        predicted = np.asarray(self._errors(self.point)[0]) + readings.value
+        predicted = np.asarray(self._errors(self.point)[0]) + readings.raw
         return dataclasses.replace(
             start,
             shared=shared,
             local=local.reshape(start.local.shape),
-            variances=self.integrated.variances_of(predicted),
+            variances=self.integrated.variances_of(readings.linked(predicted)),
             surrogate=predicted,
         )
 
@@ -151,4 +151,4 @@ class PaperProblem:
         fitted = columns(tf.gather(study.guess + study.size * shifts, mesh.experiment))
         origin = pack(bound.initial(variables(starts), fitted, fitted), here[..., None])[..., 0]
         jumps = here - mesh.jump - tf.where(mesh.rank[:, None] == 0, origin, end)
-        return picked - study.readings.value, slope - inside.rates - rates, jumps
+        return picked - study.readings.raw, slope - inside.rates - rates, jumps

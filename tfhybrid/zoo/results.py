@@ -136,25 +136,24 @@ class Results:
         return pd.DataFrame(table, pd.Index(list(found), name="name"), ["value", "lower", "upper"])
 
     def findings(self) -> list[Finding]:
-        surrogate = self.solution.surrogate
         study, timeline, aside = self.study, self.study.timeline, self.solution.aside
-        experiment, value = study.readings.block, study.readings.value
-        readings = pd.DataFrame(
+        readings, surrogate = study.readings, self.solution.surrogate
+        table = pd.DataFrame(
             {
-                "value": value,
-                "predicted": self.outputs[study.node, study.output],
-                "experiment": experiment,
-                "treatment": timeline.treatments()[experiment],
+                "column": np.take(study.names, readings.channel),
+                "raw": readings.raw,
+                "value": readings.value,
+                "predicted": readings.linked(self.outputs[study.node, study.output]),
+                "experiment": readings.block,
+                "treatment": timeline.treatments()[readings.block],
                 "time": timeline.time[study.node],
             }
         )
-        found, channels = [], study.readings.channel
+        found = []
         for channel, name in enumerate(study.names):
-            kept = (channels == channel) & ~aside
-            error = np.sqrt(np.mean((surrogate - value)[kept] ** 2)) if surrogate.size else None
-            found += diagnosis.poor_fit(name, readings[kept], error)
-        wild = [
-            f"{study.names[channels[i]]} = {value[i]:g} at {timeline.where(study.node[i])}"
-            for i in np.flatnonzero(aside)
-        ]
-        return found + diagnosis.outliers(wild)
+            kept, error = (readings.channel == channel) & ~aside, None
+            if surrogate.size:
+                error = np.sqrt(np.mean((readings.linked(surrogate) - readings.value)[kept] ** 2))
+            title = f"log {name}" if readings.noise[channel] == "lognormal" else name
+            found += diagnosis.poor_fit(title, table[kept], error)
+        return found + diagnosis.outliers(table[aside], lambda i: timeline.where(study.node[i]))

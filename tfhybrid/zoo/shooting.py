@@ -170,7 +170,7 @@ class Shooting(Problem):
 
         def error(point: np.ndarray) -> float:
             predicted = self.readings.flat(program(point, np.float64(1), *arguments)[0])[:, 0]
-            return np.nan_to_num(self._relative_error(predicted), nan=np.inf)
+            return np.nan_to_num(self._relative_error(self.readings.linked(predicted)), nan=np.inf)
 
         point, begins = np.asarray(self.point), self.dynamics.begins
         free = [
