@@ -160,3 +160,4 @@ class Description(_Checked):
     noise: dict[str, Literal["additive", "proportional", "combined", "lognormal"]] = {}
     seed: Annotated[int, Field(ge=0)] = 0
     recipe: Literal["default", "paper"] = "default"
+    paper_section: Annotated[Literal["3.2", "3.3", "3.4"], BeforeValidator(_text)] = "3.2"

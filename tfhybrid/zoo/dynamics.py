@@ -39,7 +39,8 @@ class Dynamics:
         self.shared = sum(self.kernel_sizes)
         self.local = len(system.free) + len(system.varying)
         self.constants = sum(self.frame_sizes) + len(system.known) + len(system.states)
-        structure = system.description.model_dump(exclude={"seed", "start", "noise", "recipe"})
+        uncompiled = {"seed", "start", "noise", "recipe", "paper_section"}
+        structure = system.description.model_dump(exclude=uncompiled)
         structure["parameters"] = [
             list(system.known),
             {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
