@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual, chain, with_slope
 from tfhybrid.layers.monotone import KNOTS, MonotoneSpline
 from tfhybrid.layers.term_network import Axis, TermNetwork
+
+# Places along each scaled argument, about two for each of the steepest units' widths.
+_GRID = np.linspace(-1, 1, 25)
 
 
 class _Scaled(NamedTuple):
@@ -53,9 +57,7 @@ class TermFunction:
         zeros = (Dual(tf.constant(zero, kernel.dtype)) for zero in self._spec.zero_at)
         self._zeros = [_scale(zero, self._axes[0]) for zero in zeros]
         if self._spec.monotone:
-            axis = self._axes[0]
-            knots = axis.knee * tf.sinh(axis.centre + axis.width * KNOTS[:, None])
-            self._knots = _scale(Dual(knots), axis)
+            self._knots = _at(KNOTS, self._axes[0])
             # With one argument the spline is the same for every call.
             self._spline = self._rectified([]) if network.arity == 1 else None
 
@@ -80,6 +82,17 @@ class TermFunction:
             side = tf.cast(factor.value >= 0, raw.value.dtype) * 2 - 1
             raw = raw.through(tf.nn.softplus) * Dual(side if low == 0 else -side)
         return self._squashed(scale * raw * factor)
+
+    def steepness(self, argument: int) -> np.ndarray:
+        """Return the matrix that takes a kernel `k` to the mean squared slope, as `k @ it @ k`.
+
+        The slope is the unconstrained network's, in one scaled argument, over the range of all.
+        """
+        grid = np.meshgrid(*[_GRID] * len(self._axes), indexing="ij")
+        units = self._raw([_at(u.ravel(), axis) for u, axis in zip(grid, self._axes, strict=True)])
+        slopes = np.diff(np.reshape(units.tangent, (*grid[0].shape, -1)), axis=argument)
+        slopes = slopes.reshape(-1, slopes.shape[-1]) / (_GRID[1] - _GRID[0])
+        return slopes.T @ slopes / len(slopes)
 
     def _rectified(self, others: list[Dual]) -> MonotoneSpline:
         """Evaluate the network at every knot of the first argument, for each row of the others."""
@@ -175,6 +188,11 @@ def _scale(argument: Dual, axis: Axis) -> _Scaled:
     slope = 1 / (root * axis.knee * axis.width)
     plain = axis.gain * argument.value + axis.shift + axis.mix * warped
     return _Scaled(argument, plain, warped, axis.gain + axis.mix * slope, slope)
+
+
+def _at(warped: np.ndarray, axis: Axis) -> _Scaled:
+    """Return the arguments that have these places on the warped axis."""
+    return _scale(Dual(axis.knee * tf.sinh(axis.centre + axis.width * warped[:, None])), axis)
 
 
 def _distance(x: _Scaled, zero: _Scaled) -> Dual:

@@ -27,6 +27,8 @@ OFFSET, LINEAR, INNER, FIRST_BAND = range(4)
 _MOST_COVERED = 2
 # The outermost units are centred this many of their own widths outside the data.
 _OVERHANG = 0.7
+# Turning by this share of a half circle from unit to unit leaves no direction far from them all.
+_GOLDEN = (5**0.5 - 1) / 2
 # A monotone term starts on this slope, since a level one would be on the edge of its constraint.
 _FIRST_SLOPE = 0.25
 # A knee this many times the largest argument leaves the warp all but straight.
@@ -116,6 +118,9 @@ class TermNetwork:
 
     def _base(self, rng: np.random.Generator, offset: float) -> np.ndarray:
         direction = rng.normal(size=(self.arity, self.units[0]))
+        if self.arity == 2:
+            angle = np.pi * (rng.uniform() + _GOLDEN * np.arange(self.units[0]))
+            direction = np.array([np.cos(angle), np.sin(angle)])
         direction *= np.sign(direction[0]) / np.linalg.norm(direction, axis=0)
         slope = np.take([band.slope for band in BANDS], self.band)
         counts = np.bincount(self.band)

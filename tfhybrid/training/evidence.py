@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfhybrid.training.objective import Objective, Weighing, cost, whiten
+from tfhybrid.training.objective import Objective, Weighing, cost, pull, whiten
 from tfhybrid.training.posterior import NormalEquations, Posterior
 
 # The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
@@ -45,13 +45,13 @@ def review(
     parts = tf.gather(variances, objective.noise) * sizes
     noise = tf.reduce_sum(parts, axis=2, keepdims=True)
     precision = tf.math.reciprocal(tf.gather(variances, objective.prior))
-    weighing = Weighing(objective.used * tf.math.rsqrt(noise), precision)
+    weighing = Weighing(objective.used * tf.math.rsqrt(noise), precision, objective.penalty)
 
     residuals = predicted - objective.target
     white = whiten(residuals, weighing)
     shared *= objective.columns
     normal = NormalEquations(white, whiten(shared, weighing), whiten(local, weighing), objective)
-    gradient = normal.gradient + precision * point * objective.movable
+    gradient = normal.gradient + pull(point, weighing) * objective.movable
     full, posterior, log_determinant = normal.solve(gradient, precision)
     possible = -0.5 * tf.reduce_sum(full * gradient)
 

@@ -22,6 +22,7 @@ class Objective(NamedTuple):
     knee: tf.Tensor  # [chunks, width, 1]; as in `Readings`
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
     columns: tf.Tensor  # [shared]; likewise
+    penalty: tf.Tensor  # [shared, shared]; a fixed precision, beside that of the priors
     least: tf.Tensor  # [variances]
     most: tf.Tensor  # [variances]
     noise_map: tf.Tensor  # [measured channels, variances]; gives the relative noise, squared
@@ -45,6 +46,7 @@ OBJECTIVE = Objective(
     knee=_PER_READING,
     movable=spec(1),
     columns=spec(1),
+    penalty=spec(2),
     least=spec(1),
     most=spec(1),
     noise_map=spec(2),
@@ -60,6 +62,7 @@ class Weighing(NamedTuple):
 
     whitening: tf.Tensor  # [chunks, width, 1]; 1 over each reading's noise level, or 0 if unused
     precision: tf.Tensor  # [unknowns]; of each one's prior
+    penalty: tf.Tensor  # [shared, shared]
 
 
 def apart(rows: tf.Tensor) -> list[tf.Tensor]:
@@ -89,7 +92,14 @@ def whiten(errors: tf.Tensor, weighing: Weighing) -> tf.Tensor:
     return errors * weighing.whitening
 
 
+def pull(point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
+    """Return the gradient of the priors' and the penalty's share of the cost."""
+    shared, local = tf.split(point, [tf.shape(weighing.penalty)[0], -1], num=2)
+    penalised = tf.concat([tf.linalg.matvec(weighing.penalty, shared), tf.zeros_like(local)], 0)
+    return weighing.precision * point + penalised
+
+
 def cost(residuals: tf.Tensor, point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
     """Return the negative log posterior, up to a constant."""
-    prior = tf.nn.l2_loss(tf.sqrt(weighing.precision) * point)
+    prior = tf.reduce_sum(point * pull(point, weighing)) / 2
     return tf.nn.l2_loss(whiten(residuals, weighing)) + prior

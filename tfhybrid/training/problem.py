@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, whiten
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, pull, whiten
 from tfhybrid.training.outliers import wild_readings
 from tfhybrid.training.readings import Readings
 
@@ -41,6 +41,7 @@ class Unknowns:
     shared: np.ndarray
     local: np.ndarray  # [blocks, local]
     movable: np.ndarray  # [shared]
+    penalty: np.ndarray | float = 0.0  # as in `Objective`
 
 
 class Problem(abc.ABC):
@@ -141,6 +142,7 @@ class Problem(abc.ABC):
             knee=readings.chunked(readings.knee)[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
             columns=unknowns.movable,
+            penalty=unknowns.penalty * np.outer(unknowns.movable, unknowns.movable),
             least=self._least,
             most=self._most,
             noise_map=noise_map[np.array(readings.noise) != "set"],
@@ -197,10 +199,10 @@ class Problem(abc.ABC):
             raise self.failure()
         self.variances, self._state = np.asarray(self.state().review.variances), None
         latest = self.state().review
-        whitening, precision = latest.weighing
+        whitening, precision, penalty = latest.weighing
         typical = self.typical[self.readings.channel]
         total = np.sum((self.readings.flat(whitening)[:, 0] * typical) ** 2)
-        scaled = Weighing(whitening / total**0.5, precision / total)
+        scaled = Weighing(whitening / total**0.5, precision / total, penalty / total)
         return scaled, float(latest.evidence), float(latest.remaining)
 
     def gradient(
@@ -214,7 +216,7 @@ class Problem(abc.ABC):
         shared, local = tf.split(slopes, [len(self.unknowns.shared), -1], axis=1)
         local = tf.math.unsorted_segment_sum(local, objective.block, len(self.unknowns.local))
         slope = tf.concat([tf.reduce_sum(shared, axis=0), tf.reshape(local, [-1])], axis=0)
-        slope = (slope + weighing.precision * point) * objective.movable
+        slope = (slope + pull(point, weighing)) * objective.movable
         loss = tf.reduce_sum(objective.counted * residuals**2)
         return cost(residuals, point, weighing), tf.reshape(slope, tf.shape(point)), loss
 

@@ -53,7 +53,7 @@ _SHAPES = State(
     spec(1),
     spec(3),
     Review(
-        Weighing(spec(3), spec(1)),
+        Weighing(spec(3), spec(1), spec(2)),
         Posterior(spec(2), spec(3), spec(3)),
         spec(3),
         *[spec(1)] * 2,

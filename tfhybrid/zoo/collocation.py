@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfhybrid.errors import InputError
 from tfhybrid.layers.ode_residual import with_time_derivative
 from tfhybrid.layers.surrogate import BASIS_SIZE, basis
-from tfhybrid.training.problem import Prior, Problem, Unknowns
+from tfhybrid.training.problem import Prior, Problem
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 from tfhybrid.zoo import surrogate_rows
@@ -135,7 +135,7 @@ class Collocation(Problem):
         weights[mesh.experiment, mesh.rank] = targets @ np.linalg.pinv(design).T
         local = np.hstack([start.local, weights.reshape(len(weights), -1)])
         groups = np.pad(known.local, [(0, 0), (0, width)], constant_values=len(known.priors))
-        unknowns = Unknowns([*known.priors, _SURROGATE_PRIOR], known.shared, groups, known.movable)
+        unknowns = dataclasses.replace(known, priors=[*known.priors, _SURROGATE_PRIOR], local=groups)
         aside = np.append(start.aside, np.zeros(len(order) - len(start.aside), bool))[order]
         super().__init__(readings, unknowns, np.append(start.shared, local), aside)
 

@@ -12,6 +12,7 @@ from tfhybrid.equations.magnitudes import magnitudes, must_not_vanish
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node, names
 from tfhybrid.layers.parameter import placement
+from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import BANDS
 from tfhybrid.training.problem import Prior, Unknowns
 from tfhybrid.zoo.dynamics import Dynamics
@@ -32,6 +33,8 @@ _TERM_PRIORS = (
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
 _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
+# The slope of a term in a scaled state is expected to be about this, as firmly as by one reading.
+_SLOPE = 1.0
 
 
 def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarray]) -> Unknowns:
@@ -46,6 +49,25 @@ def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarr
     shared.append(np.zeros(len(system.fitted)))
     movable = np.repeat([name not in frozen for name in dynamics.begins], dynamics.kernel_sizes)
     return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)
+
+
+def penalty(dynamics: Dynamics, constants: np.ndarray) -> np.ndarray:
+    """Return a precision `[shared, shared]` against steep slopes of terms in the states.
+
+    An experiment traces only a curve through the arguments of a term such as F(N, t). The slope
+    across that curve fits any data, yet decides whether the solution is stable.
+    """
+    system, matrix = dynamics.system, np.zeros((dynamics.shared, dynamics.shared))
+    frames = np.split(constants, np.cumsum(dynamics.frame_sizes, dtype=int))
+    for (name, network), frame in zip(dynamics.networks.items(), frames, strict=False):
+        if network.arity == 1 or network.adaptive:
+            continue
+        own = slice(dynamics.begins[name], dynamics.begins[name] + network.size)
+        term = TermFunction(network, np.zeros(network.size), frame, (0, 0))
+        for index in range(network.arity):
+            if any(names(c.arguments[index]) & set(system.states) for c in system.calls(name)):
+                matrix[own, own] += term.steepness(index) / _SLOPE**2
+    return matrix
 
 
 def sizes_in(system: System, timeline: Timeline, readings: np.ndarray) -> dict[str, float]:

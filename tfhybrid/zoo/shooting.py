@@ -1,7 +1,7 @@
 """Fitting by integration: the problem that a UDE solves, and the check on a UPINN."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfhybrid.training.search import Program
 from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.plan import Plan
-from tfhybrid.zoo.scaling import Scaling, unknowns
+from tfhybrid.zoo.scaling import Scaling, penalty, unknowns
 from tfhybrid.zoo.study import Study
 
 # While it warms up, the solution forgets its past and follows the readings within these shares of
@@ -69,7 +69,7 @@ class Shooting(Problem):
         if isinstance(start, Solution):
             super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
             self.variances, self.stiff = start.variances, start.stiff
-            self.constants = tf.constant(start.constants)
+            self._frame(start.constants)
         else:
             super().__init__(
                 readings, layout, np.append(start, np.zeros(layout.local.size)), study.spikes
@@ -158,7 +158,8 @@ class Shooting(Problem):
                 self._scan_guesses()
                 yield from self._release()
                 if error < np.nan_to_num(self._relative_error(), nan=np.inf):
-                    self.point, self.variances, self.constants = first
+                    self.point, self.variances, constants = first
+                    self._frame(np.asarray(constants))
         except GeneratorExit:
             self._follow(None)
             raise
@@ -197,8 +198,12 @@ class Shooting(Problem):
     def _scale(self, states: np.ndarray) -> None:
         assert self.scaling is not None
         self._ranges = np.ptp(states, axis=0)
-        self.constants = tf.constant(self.scaling.constants(states))
-        self.forget()
+        self._frame(self.scaling.constants(states))
+
+    def _frame(self, constants: np.ndarray) -> None:
+        self.constants = tf.constant(constants)
+        self.unknowns = replace(self.unknowns, penalty=penalty(self.dynamics, constants))
+        self.refresh()
 
     def _rescaled(self) -> bool:
         """Start the terms again if their unmeasured arguments have left the expected range."""
