@@ -146,6 +146,19 @@ def test_names_that_are_not_python_names(tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["format_1_two_arguments", "format_2"])
+def test_a_term_of_two_arguments_still_opens(name, tmp_path):
+    """Each file holds a fit to exact wells of N' = g N and y = h, with g = (1 - N)/(1 + C), h = N²."""
+    model = keras.saving.load_model(Path(__file__).with_name(f"{name}.keras"))
+    model.save(tmp_path / "again.keras")
+    for opened in (model, keras.saving.load_model(tmp_path / "again.keras")):
+        term = opened.term("g", [0.2, 0.6], [0.0, 1.0])
+        np.testing.assert_allclose(term["value"], [0.8, 0.2], atol=1e-3)
+        assert np.all((term["upper"] - term["lower"]).between(0, 1e-2))
+        assert opened.term("h", 0.5)["value"][0] == pytest.approx(0.25, abs=1e-3)
+        assert kinds(opened) == []
+
+
 def test_format_1_still_opens():
     """The file holds a fit to exact wells with growth 0.6 (1 - N/100) and effect C/(10 + C)."""
     model = keras.saving.load_model(Path(__file__).with_name("format_1.keras"))

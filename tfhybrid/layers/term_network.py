@@ -20,7 +20,7 @@ class Band(NamedTuple):
 # The evidence sets each band's prior, so that a gentle bend and a sharp feature each get as much
 # freedom as the data ask for. Each band is about three times as steep as the last.
 BANDS = (Band(0.5, 4, 3.0), Band(1.2, 5, 0.3), Band(3.0, 8, 0.1), Band(7.0, 15, 0.01))
-# Groups of weights that share a prior; the bands follow.
+# Groups of weights that share a prior; the bands of each family follow.
 OFFSET, LINEAR, INNER, FIRST_BAND = range(4)
 
 # Units spread evenly cover one or two arguments. Beyond that they must find their own places.
@@ -63,15 +63,24 @@ class TermNetwork:
 
     By default the first layer stays where it is put, which leaves the term nearly linear in its
     kernel and the fit quick and repeatable. With `units`, or many arguments, it is `adaptive`.
+
+    A fixed layer of two arguments has three families of units, each with its own bands: family 0
+    sees both arguments, and families 1 and 2 one each. The evidence can then drop an argument, or
+    the interplay of the two.
     """
 
     def __init__(self, spec: TermSpec, arity: int) -> None:
         self.spec, self.arity = spec, arity
         self.adaptive = bool(spec.units) or arity > _MOST_COVERED
         shares = np.cumsum([band.units for band in BANDS])
-        self.units = spec.units or (int(shares[-1]) * (1 if self.adaptive else arity**2),)
-        places = (np.arange(self.units[0]) + 0.5) / self.units[0]
+        families = [spec.units[0] if spec.units else shares[-1]]
+        if arity > 1 and not self.adaptive:
+            families = [shares[-1] * arity**2, *[shares[-1]] * arity]
+        self.units = spec.units or (int(sum(families)),)
+        places = np.concatenate([(np.arange(count) + 0.5) / count for count in families])
         self.band = np.searchsorted(shares / shares[-1], places)
+        self.family = np.repeat(range(len(families)), families)
+        self._kind = self.band + len(BANDS) * self.family
         self.fans = list(itertools.pairwise((arity, *self.units)))
         layers = [size for rows, columns in self.fans for size in (rows * columns, columns)]
         # The offset, the linear part, the output weights, then each layer's matrix and bias.
@@ -82,7 +91,7 @@ class TermNetwork:
     @property
     def groups(self) -> np.ndarray:
         """The prior group of each weight in the kernel."""
-        outputs = FIRST_BAND + (self.band if len(self.units) == 1 else 0)
+        outputs = FIRST_BAND + (self._kind if len(self.units) == 1 else 0)
         return self._spread(OFFSET, LINEAR, outputs, *[INNER] * len(self.parts[3:]))[: self.size]
 
     def frame(
@@ -112,18 +121,29 @@ class TermNetwork:
         base = self._base(np.random.default_rng(seed), offset)
         return np.concatenate([base, *axes, [min(scale, high - low)]])
 
+    def widened(self, kernel: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take weights that were saved in format 1, with family 0 alone, to the same function."""
+        kept = self.family == 0
+        places = self._spread(True, True, kept, np.tile(kept, self.arity), kept)
+        places = np.append(places, np.ones(self.frame_size - len(places), bool))
+        wide_kernel, wide_frame = np.zeros(self.size), np.zeros(self.frame_size)
+        wide_kernel[: len(kernel)], wide_frame[places] = kernel, frame
+        return wide_kernel, wide_frame
+
     def _spread(self, *values: Any) -> np.ndarray:
         filled = zip(values, self.parts, strict=True)
         return np.concatenate([np.full(size, np.ravel(value)) for value, size in filled])
 
     def _base(self, rng: np.random.Generator, offset: float) -> np.ndarray:
         direction = rng.normal(size=(self.arity, self.units[0]))
-        if self.arity == 2:
+        if self.family.any():
             angle = np.pi * (rng.uniform() + _GOLDEN * np.arange(self.units[0]))
             direction = np.array([np.cos(angle), np.sin(angle)])
         direction *= np.sign(direction[0]) / np.linalg.norm(direction, axis=0)
+        alone = self.family > 0
+        direction[:, alone] = np.eye(self.arity)[:, self.family[alone] - 1]
         slope = np.take([band.slope for band in BANDS], self.band)
-        counts = np.bincount(self.band)
+        counts = np.bincount(self._kind)
         centre = np.concatenate([(np.arange(n) + rng.uniform(0.4, 0.6, n)) / n for n in counts])
         layers = [slope * direction, (slope + _OVERHANG) * (1 - 2 * centre)]
         for rows, columns in self.fans[1:]:

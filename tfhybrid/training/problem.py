@@ -10,7 +10,16 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, pull, whiten
+from tfhybrid.training.objective import (
+    OBJECTIVE,
+    Objective,
+    Weighing,
+    apart,
+    cost,
+    linked,
+    pull,
+    whiten,
+)
 from tfhybrid.training.outliers import wild_readings
 from tfhybrid.training.readings import Readings
 

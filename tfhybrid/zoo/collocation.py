@@ -135,7 +135,9 @@ class Collocation(Problem):
         weights[mesh.experiment, mesh.rank] = targets @ np.linalg.pinv(design).T
         local = np.hstack([start.local, weights.reshape(len(weights), -1)])
         groups = np.pad(known.local, [(0, 0), (0, width)], constant_values=len(known.priors))
-        unknowns = dataclasses.replace(known, priors=[*known.priors, _SURROGATE_PRIOR], local=groups)
+        unknowns = dataclasses.replace(
+            known, priors=[*known.priors, _SURROGATE_PRIOR], local=groups
+        )
         aside = np.append(start.aside, np.zeros(len(order) - len(start.aside), bool))[order]
         super().__init__(readings, unknowns, np.append(start.shared, local), aside)
 

@@ -1,6 +1,6 @@
 """Simulated logistic growth at several doses, after Tables 2 and 3 of the Universal PINN paper.
 
-    dN/dt = k_p(dose) N (1 - N/theta(dose))
+dN/dt = k_p(dose) N (1 - N/theta(dose))
 """
 
 import numpy as np

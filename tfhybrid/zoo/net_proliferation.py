@@ -1,8 +1,8 @@
 """Simulated growth after a drug, by equations 6 to 8 of the Universal PINN paper.
 
-    dN/dt = (k_p - death(t)) N (1 - N/theta)                       (6)
-    death(t) = k_d                                                 (7)
-    death(t) = k_d r t exp(1 - r t)                                (8)
+dN/dt = (k_p - death(t)) N (1 - N/theta)                       (6)
+death(t) = k_d                                                 (7)
+death(t) = k_d r t exp(1 - r t)                                (8)
 """
 
 import functools
@@ -48,7 +48,9 @@ def simulate(
     """
     given = synthetic.doses(0.0 if doses is None else doses)
     times = synthetic.numbers("times", times)
-    deaths, capacities = (synthetic.of_dose(*law, given) for law in (("k_d", k_d), ("theta", theta)))
+    deaths, capacities = (
+        synthetic.of_dose(*law, given) for law in (("k_d", k_d), ("theta", theta))
+    )
     peaks = [None] * len(given) if r is None else synthetic.of_dose("r", r, given).tolist()
     curves = {}
     for dose, death, peak, capacity in zip(given, deaths, peaks, capacities, strict=True):

@@ -145,7 +145,7 @@ class ODEModel(LeastSquaresModel):
         storage.write(store, self._study, self._solution, self.stop_reason)
 
     def load_own_variables(self, store: Any) -> None:
-        self._study, self._solution, self.stop_reason = storage.read(store, self.system)
+        self._study, self._solution, self.stop_reason = storage.read(store, self.dynamics)
         self._results = None
 
     def _pose(self, x: Any, y: Any, progress: Progress) -> Any:

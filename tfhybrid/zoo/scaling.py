@@ -13,7 +13,7 @@ from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node, names
 from tfhybrid.layers.parameter import placement
 from tfhybrid.layers.term_function import TermFunction
-from tfhybrid.layers.term_network import BANDS
+from tfhybrid.layers.term_network import BANDS, TermNetwork
 from tfhybrid.training.problem import Prior, Unknowns
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.study import Study
@@ -28,13 +28,17 @@ _TERM_PRIORS = (
     Prior.fixed(10.0),
     Prior(3.0, 1e-3, 100.0),
     Prior(0.1, 1e-3, 3.0),
-    *(Prior(band.prior, 1e-5, 1000.0) for band in BANDS),
 )
+_BAND_PRIORS = tuple(Prior(band.prior, 1e-5, 1000.0) for band in BANDS)
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
 _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
 # The slope of a term in a scaled state is expected to be about this, as firmly as by one reading.
 _SLOPE = 1.0
+
+
+def term_priors(network: TermNetwork) -> list[Prior]:
+    return [*_TERM_PRIORS, *_BAND_PRIORS * (1 + network.family.max())]
 
 
 def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarray]) -> Unknowns:
@@ -45,7 +49,7 @@ def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarr
     shared = []
     for network in dynamics.networks.values():
         shared.append(network.groups + len(priors))
-        priors += _TERM_PRIORS
+        priors += term_priors(network)
     shared.append(np.zeros(len(system.fitted)))
     movable = np.repeat([name not in frozen for name in dynamics.begins], dynamics.kernel_sizes)
     return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError
+from tfhybrid.layers.term_network import BANDS
 from tfhybrid.training.stop import Stop
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.scaling import term_priors
 from tfhybrid.zoo.shooting import Solution
 from tfhybrid.zoo.study import Study
 
-FORMAT = 1
+FORMAT = 2
 
 
 def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop | None) -> None:
@@ -37,7 +39,7 @@ def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop
         store[name] = np.asarray(value)
 
 
-def read(store: Any, system: System) -> tuple[Study | None, Solution | None, Stop | None]:
+def read(store: Any, dynamics: Dynamics) -> tuple[Study | None, Solution | None, Stop | None]:
     version = int(np.asarray(store["format"]))
     if version > FORMAT:
         raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
@@ -52,13 +54,26 @@ def read(store: Any, system: System) -> tuple[Study | None, Solution | None, Sto
         if names[1:]
         else pd.Index(levels[0], name=names[0])
     )
-    study = Study(system, frame)
+    study = Study(dynamics.system, frame)
     study.guess, study.size = np.asarray(store["guess"]), np.asarray(store["size"])
     arrays: dict[str, Any] = {
         f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)
     }
     arrays["stiff"] = bool(arrays["stiff"])
+    if version == 1:
+        arrays["variances"] = _with_every_family(arrays["variances"], dynamics)
     return study, Solution(**arrays), Stop[record["stop"]]
+
+
+def _with_every_family(variances: np.ndarray, dynamics: Dynamics) -> np.ndarray:
+    """Add the priors of the units that format 1 lacked. The layers widen their own weights."""
+    end = len(variances)
+    for network in reversed(dynamics.networks.values()):
+        priors = term_priors(network)
+        had = len(priors) - len(BANDS) * network.family.max()
+        variances = np.insert(variances, end, [prior.least**2 for prior in priors[had:]])
+        end -= had
+    return variances
 
 
 def _column(values: pd.Series | pd.Index) -> dict[str, Any]:
