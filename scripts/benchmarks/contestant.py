@@ -34,7 +34,7 @@ def diffrax(settings):
 def deepxde(backend):
     import peer_deepxde
 
-    peer_deepxde.dde.config.set_default_float(backend.split("-")[1])
+    peer_deepxde.configure(backend)
     return lambda table, _, seed: peer_deepxde.fit(table, seed)
 
 

@@ -39,6 +39,10 @@ class Dual:
         """Return a number of this value's type."""
         return Dual(tf.constant(number, self.value.dtype))
 
+    def cast(self, dtype: tf.DType) -> Dual:
+        tangent = None if self.tangent is None else tf.cast(self.tangent, dtype)
+        return Dual(tf.cast(self.value, dtype), tangent)
+
     def through(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Dual:
         """Apply an elementwise TensorFlow function."""
         if self.tangent is None:

@@ -96,6 +96,26 @@ class Surrogate(Float64Layer):
             x = layer(x)
         return x * self.scale
 
+    def with_slopes(
+        self, weights: Sequence[tf.Tensor], inputs: np.ndarray
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the outputs at other weights, and their time derivatives in forward mode.
+
+        This is one pass, where a gradient through `ODEResidual`'s tapes takes four. The layers run
+        in the precision of the weights, with the points along the axis that is vectorised.
+        """
+        cast = functools.partial(tf.cast, dtype=weights[0].dtype)
+        spans = np.broadcast_to(self.high - self.low, inputs.shape[1])
+        x, slope = cast(((inputs - self.low) / spans).T), cast(np.eye(len(spans), 1))
+        for depth, (kernel, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+            x = tf.matmul(kernel, x, transpose_a=True) + bias[:, None]
+            slope = tf.matmul(kernel, slope, transpose_a=True)
+            if depth < len(self.units):
+                x = tf.tanh(x)
+                slope *= 1 - tf.square(x)
+        x, slope = (tf.cast(tf.transpose(y), self.compute_dtype) * self.scale for y in (x, slope))
+        return x, slope / spans[0]
+
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], self.states)
 

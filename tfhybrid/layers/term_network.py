@@ -62,19 +62,21 @@ class TermNetwork:
     The base weights, the axes and the output's scale make up the fixed `frame`.
 
     By default the first layer stays where it is put, which leaves the term nearly linear in its
-    kernel and the fit quick and repeatable. With `units`, or many arguments, it is `adaptive`.
+    kernel and the fit quick and repeatable. With `units`, or many arguments, it is `adaptive`,
+    unless `inner` is False.
 
     A fixed layer of two arguments has three families of units, each with its own bands: family 0
     sees both arguments, and families 1 and 2 one each. The evidence can then drop an argument, or
     the interplay of the two.
     """
 
-    def __init__(self, spec: TermSpec, arity: int) -> None:
+    def __init__(self, spec: TermSpec, arity: int, inner: bool = True) -> None:
         self.spec, self.arity = spec, arity
-        self.adaptive = bool(spec.units) or arity > _MOST_COVERED
+        covered = not spec.units and arity <= _MOST_COVERED
+        self.adaptive = inner and not covered
         shares = np.cumsum([band.units for band in BANDS])
         families = [spec.units[0] if spec.units else shares[-1]]
-        if arity > 1 and not self.adaptive:
+        if covered and arity > 1:
             families = [shares[-1] * arity**2, *[shares[-1]] * arity]
         self.units = spec.units or (int(sum(families)),)
         places = np.concatenate([(np.arange(count) + 0.5) / count for count in families])

@@ -104,6 +104,9 @@ class LeastSquaresModel(keras.Model):
         listeners = keras.callbacks.CallbackList(
             list(callbacks or ()), add_history=True, model=self, epochs=epochs, steps=1, verbose=0
         )
+        if not callbacks:
+            # The list takes longer to pass logs on than a small network takes for a step.
+            (listeners,) = listeners.callbacks
 
         def publish(stop: Stop = Stop.INTERRUPTED) -> None:
             self.stop_reason = stop

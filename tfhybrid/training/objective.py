@@ -22,7 +22,7 @@ class Objective(NamedTuple):
     knee: tf.Tensor  # [chunks, width, 1]; as in `Readings`
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
     columns: tf.Tensor  # [shared]; likewise
-    penalty: tf.Tensor  # [shared, shared]; a fixed precision, beside that of the priors
+    penalty: tf.Tensor  # a square matrix: a further, fixed precision of the first unknowns
     least: tf.Tensor  # [variances]
     most: tf.Tensor  # [variances]
     noise_map: tf.Tensor  # [measured channels, variances]; gives the relative noise, squared
@@ -62,7 +62,7 @@ class Weighing(NamedTuple):
 
     whitening: tf.Tensor  # [chunks, width, 1]; 1 over each reading's noise level, or 0 if unused
     precision: tf.Tensor  # [unknowns]; of each one's prior
-    penalty: tf.Tensor  # [shared, shared]
+    penalty: tf.Tensor  # as in `Objective`
 
 
 def apart(rows: tf.Tensor) -> list[tf.Tensor]:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class Unknowns:
     shared: np.ndarray
     local: np.ndarray  # [blocks, local]
     movable: np.ndarray  # [shared]
-    penalty: np.ndarray | float = 0.0  # as in `Objective`
+    penalty: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # as in `Objective`
 
 
 class Problem(abc.ABC):
@@ -151,7 +151,7 @@ class Problem(abc.ABC):
             knee=readings.chunked(readings.knee)[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
             columns=unknowns.movable,
-            penalty=unknowns.penalty * np.outer(unknowns.movable, unknowns.movable),
+            penalty=unknowns.penalty * np.outer(*[unknowns.movable[: len(unknowns.penalty)]] * 2),
             least=self._least,
             most=self._most,
             noise_map=noise_map[np.array(readings.noise) != "set"],

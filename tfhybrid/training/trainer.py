@@ -46,7 +46,7 @@ class Trainer:
         finally:
             stages.close()
             self._set_rough(False)
-        return (yield from self.robustly(lambda: minimise(problem, self._allowance)))
+        return (yield from self.robustly(lambda: minimise(problem, self.allowance)))
 
     def robustly(self, optimise: Callable[[], Iterations]) -> Iterations:
         """Optimise until the readings that are set aside no longer change."""
@@ -64,7 +64,7 @@ class Trainer:
     def run(
         self,
         iterations: Iterations,
-        callbacks: keras.callbacks.CallbackList,
+        callbacks: keras.callbacks.Callback | keras.callbacks.CallbackList,
         publish: Callable[[], None],
         progress: Progress,
     ) -> Stop:
@@ -82,6 +82,11 @@ class Trainer:
             if stop or callbacks.model.stop_training:
                 return stop or Stop.CALLBACK
         return Stop.LIMIT
+
+    def allowance(self) -> int:
+        """Return how many iterations an optimiser may run ahead of its logs."""
+        left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)
+        return 1 if self._watched else left
 
     def _epoch(self, iterations: Iterations, progress: Progress) -> tuple[Logs, Stop | None]:
         while True:
@@ -104,7 +109,3 @@ class Trainer:
 
     def _until(self, end: int) -> int:
         return end - self.iterations
-
-    def _allowance(self) -> int:
-        left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)
-        return 1 if self._watched else left

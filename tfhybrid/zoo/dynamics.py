@@ -8,7 +8,7 @@ with the same equations.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -23,12 +23,16 @@ from tfhybrid.layers.term_network import TermNetwork
 
 
 class Dynamics:
-    """The layout of a system's unknowns. Two are equal if they compile to the same programs."""
+    """The layout of a system's unknowns. Two are equal if they compile to the same programs.
 
-    def __init__(self, system: System) -> None:
+    Args:
+        inner: Whether the inner layers of adaptive terms are unknowns, or part of the constants.
+    """
+
+    def __init__(self, system: System, inner: bool = True) -> None:
         self.system = system
         hidden = system.description.hidden
-        self.networks = {k: TermNetwork(spec, system.arity[k]) for k, spec in hidden.items()}
+        self.networks = {k: TermNetwork(spec, system.arity[k], inner) for k, spec in hidden.items()}
         self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
         self.frame_sizes = [n.frame_size for n in self.networks.values()] + [3] * len(system.fitted)
         self.begins = dict(
@@ -45,7 +49,24 @@ class Dynamics:
             list(system.known),
             {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
         ]
-        self._key = json.dumps(structure)
+        self._key = json.dumps([structure, inner])
+
+    def frames(self, constants: np.ndarray) -> dict[str, np.ndarray]:
+        """Return a view of each term's and each fitted parameter's frame."""
+        parts = np.split(constants, np.cumsum(self.frame_sizes, dtype=int))
+        return dict(zip(self.begins, parts, strict=False))
+
+    def last_layers(
+        self, shared: np.ndarray, constants: np.ndarray
+    ) -> tuple["Dynamics", np.ndarray, np.ndarray]:
+        """Return the same functions with the terms' inner weights moved into the constants."""
+        outer, constants = Dynamics(self.system, inner=False), constants.copy()
+        frames, kept = self.frames(constants), np.ones(self.shared, bool)
+        for name, network in self.networks.items():
+            inner = np.arange(outer.networks[name].size, network.size)
+            frames[name][inner] += shared[self.begins[name] + inner]
+            kept[self.begins[name] + inner] = False
+        return outer, shared[kept], constants
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -61,10 +82,11 @@ class Bound:
         constants: The layers' frames, then the known parameters, then the states' sizes.
         width: The number of derivatives to carry: in the shared and the local unknowns, then in
             any further ones of the caller's; or 0 for none.
+        precision: Of the hidden terms.
     """
 
     def __init__(
-        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int
+        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int, precision: tf.DType = tf.float64
     ) -> None:
         self.dynamics, self.system, self.width = dynamics, dynamics.system, width
         system = self.system
@@ -78,7 +100,8 @@ class Bound:
         for name, network in dynamics.networks.items():
             begin = dynamics.begins[name]
             place = (1 + begin, width - begin - network.size) if width else None
-            self.terms[name] = TermFunction(network, *self._weights[name], place)
+            weights = (tf.cast(part, precision) for part in self._weights[name])
+            self.terms[name] = _in_precision(TermFunction(network, *weights, place), precision)
 
     def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
         """Return a value whose derivative is 1 in the given unknowns."""
@@ -132,6 +155,10 @@ class Bound:
         states = dict(zip(self.system.states, unpack(state), strict=True))
         scope = self.scope({**variables, **states})
         return pack([scope(tree) for tree in trees.values()], state)
+
+
+def _in_precision(term: TermFunction, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
+    return lambda arguments: term([x.cast(precision) for x in arguments]).cast(tf.float64)
 
 
 def columns(matrix: tf.Tensor) -> list[tf.Tensor]:

@@ -49,6 +49,7 @@ class ODEModel(LeastSquaresModel):
         self._study: Study | None = None
         self._solution: Solution | None = None
         self._results: Results | None = None
+        self._results_of: Solution | None = None
         self.built = True
 
     def fitted(self) -> pd.DataFrame:
@@ -200,10 +201,16 @@ class ODEModel(LeastSquaresModel):
 
     def _fit_results(self) -> Results:
         solution = self._current()
-        if self._results is None or self._results.solution is not solution:
+        if self._results is None or self._results_of is not solution:
             assert self._study is not None
-            self._results = Results(self.dynamics, self._study, self._frozen(), solution)
+            dynamics, analysed = self._analysed(solution)
+            self._results = Results(dynamics, self._study, self._frozen(), analysed)
+            self._results_of = solution
         return self._results
+
+    def _analysed(self, solution: Solution) -> tuple[Dynamics, Solution]:
+        """Return the solution in terms of the unknowns that the posterior covers."""
+        return self.dynamics, solution
 
     def _needed_results(self) -> Results | None:
         return self._fit_results() if self.dynamics.shared else None

@@ -99,8 +99,7 @@ class Results:
         system, solution, dynamics = self.system, self.solution, self.dynamics
         labels = self.study.timeline.labels
         point = np.hstack([np.tile(solution.shared, (len(labels), 1)), solution.local])
-        frames = np.split(solution.constants, np.cumsum(dynamics.frame_sizes, dtype=int))
-        frame_of = dict(zip(dynamics.begins, frames, strict=False))
+        frame_of = dynamics.frames(solution.constants)
 
         def band(*columns: int) -> np.ndarray:
             """Return the sum of some unknowns in each experiment, with its interval."""

@@ -56,21 +56,23 @@ def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarr
 
 
 def penalty(dynamics: Dynamics, constants: np.ndarray) -> np.ndarray:
-    """Return a precision `[shared, shared]` against steep slopes of terms in the states.
+    """Return an `Objective.penalty` against steep slopes of terms in the states.
 
     An experiment traces only a curve through the arguments of a term such as F(N, t). The slope
     across that curve fits any data, yet decides whether the solution is stable.
     """
-    system, matrix = dynamics.system, np.zeros((dynamics.shared, dynamics.shared))
-    frames = np.split(constants, np.cumsum(dynamics.frame_sizes, dtype=int))
-    for (name, network), frame in zip(dynamics.networks.items(), frames, strict=False):
-        if network.arity == 1 or network.adaptive:
-            continue
-        own = slice(dynamics.begins[name], dynamics.begins[name] + network.size)
-        term = TermFunction(network, np.zeros(network.size), frame, (0, 0))
-        for index in range(network.arity):
-            if any(names(c.arguments[index]) & set(system.states) for c in system.calls(name)):
-                matrix[own, own] += term.steepness(index) / _SLOPE**2
+    system, frames, matrix = dynamics.system, dynamics.frames(constants), np.zeros((0, 0))
+    for name, network in dynamics.networks.items():
+        states = [
+            index
+            for index in range(network.arity)
+            if any(names(call.arguments[index]) & set(system.states) for call in system.calls(name))
+        ]
+        if states and network.family.any():
+            term = TermFunction(network, np.zeros(network.size), frames[name], (0, 0))
+            begin = dynamics.begins[name]
+            matrix = np.pad(matrix, (0, begin + network.size - len(matrix)))
+            matrix[begin:, begin:] = sum(map(term.steepness, states)) / _SLOPE**2
     return matrix
 
 

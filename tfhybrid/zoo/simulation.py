@@ -23,7 +23,7 @@ def simulate(
 
     `results` is None for a model that has nothing to fit.
     """
-    system = dynamics.system
+    system, dynamics = dynamics.system, dynamics if results is None else results.dynamics
     starts = _starts(system, timeline)
     plan = Plan(dynamics, timeline, starts, np.zeros_like(starts))
     if results is None:

@@ -1,5 +1,6 @@
 """Universal physics-informed neural networks."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from tfhybrid.training.stop import Iterations
 from tfhybrid.training.trainer import Trainer
 from tfhybrid.zoo import paper_recipe
 from tfhybrid.zoo.collocation import Collocation
+from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.ode_model import ODEModel
-from tfhybrid.zoo.paper_recipe import PaperProblem
+from tfhybrid.zoo.paper_loss import PaperLoss
+from tfhybrid.zoo.paper_recipe import RECIPES
+from tfhybrid.zoo.shooting import Solution
 
 
 @register
@@ -36,23 +40,38 @@ class UPINN(ODEModel):
     def _built_from(description: Description) -> Description:
         if description.recipe != "paper":
             return description
+        units = RECIPES[description.paper_section].units
         deep = {
-            name: spec.model_copy(update={"units": spec.units or paper_recipe.UNITS})
+            name: spec.model_copy(update={"units": spec.units or units})
             for name, spec in description.hidden.items()
         }
         return description.model_copy(update={"hidden": deep})
 
+    def _recipe(self) -> paper_recipe.Recipe | None:
+        description = self.system.description
+        return RECIPES[description.paper_section] if description.recipe == "paper" else None
+
     def _pose(self, x: Any, y: Any, progress: Progress) -> Any:
-        paper = self.system.description.recipe == "paper"
-        if paper and self.compiled:
+        recipe = self._recipe()
+        if recipe and self.compiled:
             raise InputError('recipe="paper" sets its own optimisers. Do not call `compile` too.')
-        return (PaperProblem if paper else Collocation)(super()._pose(x, y, progress))
+        integrated = super()._pose(x, y, progress)
+        return PaperLoss(integrated, recipe.units) if recipe else Collocation(integrated)
 
     def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
-        if isinstance(trainer.problem, PaperProblem):
-            return trainer.problem.iterations()
+        problem: Any = trainer.problem
+        if recipe := self._recipe():
+            return paper_recipe.train(problem, recipe, trainer.allowance)
         return super()._iterate(trainer, optimizer)
 
     def _default_iterations(self, optimizer: Any) -> int:
-        paper = self.system.description.recipe == "paper"
-        return paper_recipe.MAX_ITERATIONS if paper else super()._default_iterations(optimizer)
+        if self._recipe():
+            return paper_recipe.MAX_ITERATIONS
+        return super()._default_iterations(optimizer)
+
+    def _analysed(self, solution: Solution) -> tuple[Dynamics, Solution]:
+        if not self._recipe():
+            return super()._analysed(solution)
+        # A posterior over all of 8 x 128 units would take 100 GB.
+        dynamics, shared, constants = self.dynamics.last_layers(solution.shared, solution.constants)
+        return dynamics, dataclasses.replace(solution, shared=shared, constants=constants)

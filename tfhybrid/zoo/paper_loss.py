@@ -1,0 +1,128 @@
+"""The loss of the Universal PINN paper: the mean squared errors of the data and of the equations."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.equations.dual import Dual
+from tfhybrid.layers.surrogate import Surrogate
+from tfhybrid.training.network_problem import flatten, unflatten
+from tfhybrid.zoo.dynamics import Bound, columns, pack
+from tfhybrid.zoo.mesh import Mesh, Points
+from tfhybrid.zoo.shooting import Shooting, Solution
+
+# The paper does not give its number.
+_COLLOCATION = 2 * (np.arange(100) + 0.5) / 100 - 1
+
+
+class PaperLoss:
+    """Its point is that of `integrated`, then the weights of one deep surrogate.
+
+    The surrogate reads time and the inputs, and also which piece it is in if they cannot tell.
+    Each column and each state adds its own mean, in units of its largest value.
+    """
+
+    def __init__(self, integrated: Shooting, units: tuple[int, ...]) -> None:
+        self.integrated, self.dynamics = integrated, integrated.dynamics
+        self.study = study = integrated.study
+        system, readings = study.system, study.readings
+        self._mesh = mesh = Mesh.at_events(study.timeline)
+        nodes, self._site = np.unique(study.node, return_inverse=True)
+        self._readings, self._inside = mesh.at_nodes(nodes), mesh.spread(_COLLOCATION)
+        self._starts = starts = mesh.spread(-np.ones(1))
+
+        labels = starts.inputs
+        if (len(np.unique(labels, axis=0)) if system.inputs else 1) < len(mesh.begin):
+            labels = np.hstack([labels, np.eye(len(mesh.begin))])
+        # The last group is each piece's start as the piece before it sees that time.
+        before = dataclasses.replace(starts, piece=np.roll(starts.piece, 1))
+        groups = self._inside, self._readings, starts, before
+        self._counts = [len(points.time) for points in groups]
+        self._coordinates = np.vstack([np.column_stack([p.time, labels[p.piece]]) for p in groups])
+        low = np.append(mesh.begin.min(), labels.min(axis=0))
+        high = np.append(mesh.end.max(), labels.max(axis=0))
+        high = np.where(high > low, high, low + np.abs(low) + 1)
+        self._sizes = np.asarray(integrated.constants)[-len(system.states) :]
+        self._surrogate = Surrogate(
+            len(system.states), units, low, high, self._sizes, system.description.seed
+        )
+        self._surrogate.build((None, len(low)))
+
+        weights = flatten(self._surrogate.trainable_variables)
+        self.point = tf.concat([integrated.point, weights], axis=0)
+        self._movable = np.append(integrated.objective.movable, np.ones(len(weights)))
+        largest = np.fmax.reduce(np.abs(study.clean), axis=0)[study.output]
+        kept = ~integrated.aside
+        self._in_loss = kept / kept.sum()
+        self._in_cost = kept / np.bincount(readings.channel, kept)[readings.channel]
+        self._in_cost /= np.where(largest > 0, largest, 1.0) ** 2
+        self.gradient = tf.function(self.gradient_in, jit_compile=True, autograph=False)
+
+    def loss(self) -> float:
+        return float(np.sum(self._in_loss * np.square(self._errors(self.point)[0])))
+
+    def solution(self) -> Solution:
+        start, readings = self.integrated.solution(), self.study.readings
+        ends = np.cumsum([start.shared.size, start.local.size])
+        shared, local, _ = np.split(np.asarray(self.point), ends)
+        predicted = np.asarray(self._errors(self.point)[0]) + readings.raw
+        return dataclasses.replace(
+            start,
+            shared=shared,
+            local=local.reshape(start.local.shape),
+            variances=self.integrated.variances_of(readings.linked(predicted)),
+            surrogate=predicted,
+        )
+
+    def gradient_in(
+        self, point: tf.Tensor, data_weight: tf.Tensor, precision: tf.DType = tf.float64
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Return the cost, its gradient and the mean squared error of the readings.
+
+        `precision` is that of the networks alone.
+        """
+        with tf.GradientTape() as tape:
+            tape.watch(point)
+            errors, *of_states = self._errors(point, precision)
+            cost = data_weight * tf.reduce_sum(self._in_cost * tf.square(errors))
+            for misses in of_states:
+                cost += tf.reduce_sum(tf.square(misses / self._sizes)) / misses.shape[0]
+        loss = tf.reduce_sum(self._in_loss * tf.square(errors))
+        return cost, tape.gradient(cost, point) * self._movable, loss
+
+    def _errors(self, point: tf.Tensor, precision: tf.DType = tf.float64) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Return the surrogate's errors in the readings, the equations and the pieces' starts."""
+        study, system, mesh, dynamics = self.study, self.study.system, self._mesh, self.dynamics
+        experiments = len(study.guess)
+        shared, local, weights = tf.split(
+            point, [dynamics.shared, experiments * dynamics.local, -1]
+        )
+        local = tf.reshape(local, [experiments, dynamics.local])
+        shifts, departures = tf.split(local, [len(system.free), len(system.varying)], axis=1)
+        bound = Bound(dynamics, shared, self.integrated.constants, 0, precision)
+
+        def variables(points: Points) -> dict[str, Dual]:
+            own = columns(tf.gather(departures, mesh.experiment[points.piece]))
+            driven = bound.driven(tf.constant(points.time[:, None]), tf.constant(points.inputs))
+            return bound.parameters(own) | driven
+
+        weights = unflatten(self._surrogate.trainable_variables, weights)
+        weights = [tf.cast(part, precision) for part in weights]
+        values, slopes = self._surrogate.with_slopes(weights, self._coordinates)
+        state, outputs, here, end = tf.split(values, self._counts)
+
+        outputs = (outputs + self._readings.offset)[..., None]
+        if system.observed:
+            observed = bound.evaluate(system.observed, variables(self._readings), outputs)
+            outputs = tf.concat([outputs, observed], axis=1)
+        picks = self._site * len(system.outputs) + study.output
+        errors = tf.gather(tf.reshape(outputs, [-1]), picks) - study.readings.raw
+
+        rates = bound.evaluate(system.rates, variables(self._inside), state[..., None])[..., 0]
+        residuals = slopes[: state.shape[0]] - self._inside.rates - rates
+
+        fitted = columns(tf.gather(study.guess + study.size * shifts, mesh.experiment))
+        origin = pack(bound.initial(variables(self._starts), fitted, fitted), here[..., None])
+        jumps = here - mesh.jump - tf.where(mesh.rank[:, None] == 0, origin[..., 0], end)
+        return errors, residuals, jumps
