@@ -18,7 +18,8 @@ Method = Callable[[Any], Iterator[tuple[tf.Tensor, ...]]]
 
 _STEPS_PER_ROUND = 200
 _SETTLED = 0.05
-_CORRECTION_PAIRS = 50
+# L-BFGS copies its memory at every step, so with many unknowns it keeps fewer pairs of vectors.
+_LEAST_PAIRS, _MOST_PAIRS, _MEMORY = 10, 50, 1_000_000
 
 
 class Differentiable(Protocol):
@@ -85,6 +86,8 @@ def lbfgs(problem: Differentiable) -> Method:
     """Step with TensorFlow Probability's L-BFGS."""
     import tensorflow_probability as tfp  # takes a second to import, and few fits need it
 
+    pairs = int(np.clip(_MEMORY // len(problem.point), _LEAST_PAIRS, _MOST_PAIRS))
+
     @tf.function(autograph=False)
     def step(weighing: Weighing, state: Any, iterations: tf.Tensor) -> Any:
         def objective(point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -99,7 +102,7 @@ def lbfgs(problem: Differentiable) -> Method:
             objective,
             **{"initial_position": None, begin: state},
             max_iterations=iterations,
-            num_correction_pairs=_CORRECTION_PAIRS,
+            num_correction_pairs=pairs,
             tolerance=0.0,
         )
         return state, problem.gradient(state.position, weighing)[2]
