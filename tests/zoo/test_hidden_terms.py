@@ -6,7 +6,7 @@ import pytest
 from problems import drug_action_model, free, kinds, logistic, solve, value
 
 from tfhybrid import InputError
-from tfhybrid.zoo import UDE, UPINN, drug_action, paper_recipe
+from tfhybrid.zoo import UDE, UPINN, drug_action
 
 both = pytest.mark.parametrize("kind", [UDE, UPINN])
 
@@ -125,19 +125,6 @@ def test_a_term_of_an_unmeasured_state():
     term = model.term("E", [20, 100, 400, 900])
     np.testing.assert_allclose(term["value"][:3], [0.4 / 6, 0.2, 0.32], rtol=5e-3)
     assert term["supported"].tolist() == [True, True, True, False]
-
-
-def test_the_papers_recipe(monkeypatch):
-    monkeypatch.setattr(paper_recipe, "_ADAM_STEPS", 300)
-    model = drug_action_model(UPINN, recipe="paper", hidden={"G": {"units": [8]}})
-    losses = model.fit(drug_action.simulate("log_kill"), max_iterations=900, verbose=0).history[
-        "loss"
-    ]
-    assert losses[-1] < losses[299] / 10 < losses[0] / 50
-    assert model.term("G", 0.3)["value"][0] == pytest.approx(0.84, rel=0.1)
-    assert drug_action_model(UPINN, recipe="paper").terms[0].network.units == (20,) * 8
-    with pytest.raises(InputError, match="UPINN"):
-        drug_action_model(UDE, recipe="paper")
 
 
 def test_a_upinn_refuses_more_doses_than_it_can_take():

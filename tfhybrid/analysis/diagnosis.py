@@ -104,11 +104,15 @@ def poor_fit(
     return [Finding("poor_fit", message)]
 
 
+def between_replicates(readings: pd.DataFrame, values: pd.Series) -> float:
+    """Return the variance of values among readings of one treatment and time; NaN if none repeat."""
+    groups = values.groupby([readings["treatment"], readings["time"]])
+    freedom = len(values) - groups.ngroups
+    return ((values - groups.transform("mean")) ** 2).sum() / freedom if freedom else np.nan
+
+
 def _scatter(readings: pd.DataFrame, values: pd.Series) -> float:
     """Estimate noise without a model: from one time to the next, or between replicates."""
     bends = values.groupby(readings["experiment"]).diff().groupby(readings["experiment"]).diff()
-    groups = values.groupby([readings["treatment"], readings["time"]])
-    freedom = len(values) - groups.ngroups
-    between = ((values - groups.transform("mean")) ** 2).sum() / freedom if freedom else np.nan
-    variance = np.fmax((bends**2).mean() / 6, between)
+    variance = np.fmax((bends**2).mean() / 6, between_replicates(readings, values))
     return float(np.sqrt(variance)) if np.isfinite(variance) else np.inf

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.layers.butcher import TABLES
-from tfhybrid.layers.stages import Rate, explicit_step, implicit_step
+from tfhybrid.layers.stages import Rate, Step, explicit_step, implicit_step
 
 # The error is relative to a state's value, down to this fraction of its typical size.
 _RELATIVE_DOWN_TO = 1e-6
@@ -49,19 +49,25 @@ class Integrator:
         h: tf.Tensor,
         longest: tf.Tensor,
         used: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        passing: tf.Tensor | None = None,
+    ) -> tuple[tf.Tensor, ...]:
         """Integrate from time 0 to exactly `duration`, trying `h` first and at most `longest`.
 
-        Returns the state, the step size to go on with, and `used` plus the steps attempted.
+        Returns the state, the step size to go on with, and `used` plus the steps attempted. With
+        `passing` times `[batch, count, 1]`, the states `[batch, count, states, columns]` at those
+        follow. The explicit method interpolates them, and the implicit one stops at each.
         """
         nan = tf.constant(np.nan, state.dtype)
 
         def attempt(
-            t: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
+            t: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor, *passed: tf.Tensor
         ) -> tuple[tf.Tensor, ...]:
             left = duration - t
             step = tf.minimum(tf.minimum(h, longest), left)
-            moved, error = self._step(t, state, step)
+            if passed and self.jacobian:
+                to_next = tf.where(passing > t, passing - t, left)
+                step = tf.minimum(step, tf.reduce_min(to_next, axis=1, keepdims=True))
+            moved, error, within = self._step(t, state, step)
             miss = tf.abs(error) / self._allowed(tf.maximum(tf.abs(state), tf.abs(moved)))
             miss = tf.where(miss >= 0, miss, tf.constant(np.inf, state.dtype))
             miss = tf.reduce_max(miss, axis=[1, 2], keepdims=True)
@@ -72,10 +78,17 @@ class Integrator:
             h = tf.where(~active | (good & (step < h)), tf.maximum(h, proposed), proposed)
             lost = ~good & active & (~(h > _SMALLEST_STEP * (t + _SMALLEST_STEP * duration)))
             lost |= active & (used >= self.budget)
+            if passed:
+                # Times beyond this step are written too, and again by the step that reaches them.
+                ahead = (passing - t)[..., None]
+                found = tf.where(lost[..., None], nan, within(ahead / step[..., None]))
+                passed = (tf.where((good | lost)[..., None] & (ahead > 0), found, passed[0]),)
             t = tf.where(lost | (good & (step >= left)), duration, tf.where(good, t + step, t))
-            return t, tf.where(lost, nan, tf.where(good, moved, state)), h, used + 1
+            return t, tf.where(lost, nan, tf.where(good, moved, state)), h, used + 1, *passed
 
-        start = tf.zeros_like(duration), state, h, used
+        start = [tf.zeros_like(duration), state, h, used]
+        if passing is not None:
+            start.append(state[:, None] + tf.zeros_like(passing)[..., None])
         return tuple(tf.while_loop(lambda t, *_: tf.reduce_any(t < duration), attempt, start)[1:])
 
     def _allowed(self, size: tf.Tensor) -> tf.Tensor:
@@ -83,7 +96,7 @@ class Integrator:
         floor = self.sizes * np.where(values, _RELATIVE_DOWN_TO, 1.0)
         return (size + floor) * (self.tolerance * values + _DERIVATIVE_TOLERANCE * ~values)
 
-    def _step(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _step(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> Step:
         jacobian = self.jacobian
         if jacobian is None:
             return explicit_step(TABLES["dopri5"], self.rate, t, state, h)
@@ -103,4 +116,4 @@ class Integrator:
 
         _, whole, halves = tf.while_loop(lambda i, *_: i < 3, part, (tf.constant(0), state, state))
         # Stiff problems can lower the method's order to 3, where the halves' error is this share.
-        return halves, (halves - whole) / 7
+        return Step(halves, (halves - whole) / 7, lambda _: halves[:, None])

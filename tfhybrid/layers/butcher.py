@@ -1,6 +1,6 @@
 """Runge–Kutta methods as coefficient tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ from tfhybrid.errors import InputError, suggest
 class ButcherTable:
     """Stage weights `a` `[stages, stages]` and output weights `b`; stage times are `a`'s row sums.
 
-    `error` is `b` minus the weights of an embedded method, if the table has one.
+    `error` is `b` minus the weights of an embedded method, if the table has one. `dense` holds four
+    more rows of weights, whose sums `r` give the state a share `s` of the way through a step, as
+    `state + s (r0 + (1 - s) (r1 + s (r2 + (1 - s) r3)))`.
     """
 
     a: np.ndarray
     b: np.ndarray
     error: np.ndarray | None = None
+    dense: np.ndarray | None = None
 
     @property
     def c(self) -> np.ndarray:
@@ -36,6 +39,12 @@ def generalised_midpoint(beta: float) -> ButcherTable:
 def _explicit(rows: list[list[float]], b: list[float], error: Any = None) -> ButcherTable:
     a = np.array([[*row, *[0.0] * (len(b) - len(row))] for row in [[], *rows]])
     return ButcherTable(a, np.array(b), error and np.array(error))
+
+
+def _with_dense(table: ButcherTable, quartic: list[float]) -> ButcherTable:
+    """Add a Hermite cubic through the ends, whose slopes are the first and the last stage's."""
+    b, (first, *_, last) = table.b, np.eye(len(table.b))
+    return replace(table, dense=np.array([b, first - b, 2 * b - first - last, quartic]))
 
 
 def _collocation(c: np.ndarray) -> ButcherTable:
@@ -65,6 +74,18 @@ TABLES = {
     ),
     "radau5": _collocation(np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])),
 }
+TABLES["dopri5"] = _with_dense(
+    TABLES["dopri5"],
+    [
+        -12715105075 / 11282082432,
+        0,
+        87487479700 / 32700410799,
+        -10690763975 / 1880347072,
+        701980252875 / 199316789632,
+        -1453857185 / 822651844,
+        69997945 / 29380423,
+    ],
+)
 
 
 def butcher_table(method: str | dict[str, Any]) -> ButcherTable:

@@ -6,6 +6,7 @@ sizes are `[batch, 1, 1]`.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -18,16 +19,24 @@ Rate = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 _NEWTON_ROUNDS = 10
 
 
+class Step(NamedTuple):
+    state: tf.Tensor
+    error: tf.Tensor
+    # Takes shares of the step `[batch, count, 1, 1]` to states `[batch, count, states, columns]`.
+    within: Callable[[tf.Tensor], tf.Tensor]
+
+
 def explicit_step(
     table: ButcherTable, rate: Rate, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the next state and the embedded error estimate.
+) -> Step:
+    """Take a step.
 
     The stages are a loop, not unrolled, so that the rate function is compiled once.
     """
     stages = len(table.b)
     error = np.zeros(stages) if table.error is None else table.error
-    weights = tf.constant(np.vstack([table.a, table.b, error]), state.dtype)
+    dense = [] if table.dense is None else table.dense
+    weights = tf.constant(np.vstack([table.a, table.b, error, *dense]), state.dtype)
     times = tf.constant(table.c, state.dtype)
 
     def combine(row: tf.Tensor | int, slopes: tf.TensorArray) -> tf.Tensor:
@@ -40,7 +49,12 @@ def explicit_step(
     empty = tf.TensorArray(state.dtype, stages, element_shape=state.shape, clear_after_read=False)
     start = tf.constant(0), empty.unstack(tf.stack([tf.zeros_like(state)] * stages))
     _, slopes = tf.while_loop(lambda i, _: i < stages, stage, start, maximum_iterations=stages)
-    return state + combine(stages, slopes), combine(stages + 1, slopes)
+
+    def within(s: tf.Tensor) -> tf.Tensor:
+        r = [combine(stages + 2 + row, slopes)[:, None] for row in range(len(dense))]
+        return state[:, None] + s * (r[0] + (1 - s) * (r[1] + s * (r[2] + (1 - s) * r[3])))
+
+    return Step(state + combine(stages, slopes), combine(stages + 1, slopes), within)
 
 
 def implicit_step(

@@ -1,6 +1,7 @@
 """Laying a timeline out for the compiled integration, and running that."""
 
 import heapq
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 _CLOCK_STEPS = 100
 # The stages of this many lanes, with their derivatives, still fit a processor's cache.
 _GROUP_LANES = 32
+# Dense readings are passed in runs of up to this many, while this many stops are left: enough for
+# a warm-up to steer by.
+_LONGEST_RUN, _LEAST_STOPS = 16, 32
 
 
 def budget(stiff: bool, nodes: int) -> int:
@@ -34,56 +38,77 @@ class Plan:
 
     Args:
         guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
+        thin: Whether the integration may pass dense readings without stopping.
+
+    Attributes:
+        stops: Marks the nodes where it stops.
     """
 
     def __init__(
-        self, dynamics: Dynamics, timeline: Timeline, guess: np.ndarray, size: np.ndarray
+        self,
+        dynamics: Dynamics,
+        timeline: Timeline,
+        guess: np.ndarray,
+        size: np.ndarray,
+        thin: bool = False,
     ) -> None:
         self.dynamics, self.timeline = dynamics, timeline
-        experiment, counts = timeline.experiment, timeline.counts
+        self.stops = _stops(timeline) if thin else np.ones(len(timeline.time), bool)
+        stop = np.flatnonzero(self.stops)
+        experiment = timeline.experiment[stop]
+        first, counts = np.diff(experiment, prepend=-1) != 0, np.bincount(experiment)
         lane, offset = _pack(counts)
         self._length = int((offset + counts).max())
+        self._nodes = int(np.bincount(lane, timeline.counts).max())
         groups = -(-(lane.max() + 1) // _GROUP_LANES)
         nodes, lanes = _padded(self._length), _padded(-(-(lane.max() + 1) // groups))
         group, lane = lane % groups, lane // groups
         self._shape = groups, nodes, lanes
-        position = np.arange(len(experiment)) + (offset - timeline.first)[experiment]
+        position = np.arange(len(stop)) + (offset - np.flatnonzero(first))[experiment]
         self._place = (group[experiment] * nodes + position) * lanes + lane[experiment]
         self.experiment = tf.constant(self._spread(experiment), tf.int32)
 
-        first = np.diff(experiment, prepend=-1) != 0
-        before = np.arange(len(experiment)) - ~first
+        before = stop[np.arange(len(stop)) - ~first]
         self._fields = rollout.Fields(
             since=timeline.time[before],
-            duration=timeline.time - timeline.time[before],
+            duration=timeline.time[stop] - timeline.time[before],
             first=first,
             longest=timeline.spans[experiment] * step_share(dynamics),
             inputs_since=timeline.inputs[before],
             slopes=timeline.slopes[before],
-            inputs=timeline.inputs,
+            inputs=timeline.inputs[stop],
             rates=timeline.rates[before],
-            keep=np.ones_like(timeline.bolus),
-            add=timeline.bolus,
+            keep=np.ones_like(timeline.bolus[stop]),
+            add=timeline.bolus[stop],
             guess=guess[experiment],
             size=size[experiment],
         )
-        self.nudge(0.0, 0.0)
+        # A node is recorded with the next stop, in the slot that counts the nodes between them.
+        following = np.searchsorted(stop, np.arange(len(self.stops)))
+        slot = stop[following] - np.arange(len(self.stops))
+        passing = np.zeros((len(stop), 1 + slot.max()))
+        passing[following, slot] = timeline.time - self._fields.since[following]
+        self._passing, self._record = passing[:, 1:], self._place[following] * passing.shape[1] + slot
+        self.nudge(0 * timeline.bolus, 0 * timeline.bolus)
 
-    def nudge(self, gain: Any, toward: Any) -> None:
-        """Move the states `[nodes, states]` a share `gain` of the way to `toward` at each node."""
-        fields = self._fields
+    def nudge(self, gain: np.ndarray, toward: np.ndarray) -> None:
+        """At each stop, move the states a share `gain` of the way to `toward` `[nodes, states]`."""
+        fields, gain, toward = self._fields, gain[self.stops], toward[self.stops]
         fields = fields._replace(keep=fields.keep - gain, add=fields.add + gain * toward)
-        self.tensor = tf.constant(self._spread(np.column_stack(fields)))
+        self.tensor = tf.constant(self._spread(np.column_stack([*fields, self._passing])))
 
     def picks(self, node: np.ndarray, output: np.ndarray) -> tf.Tensor:
         """Return the indices that pick outputs at nodes; the two broadcast to two dimensions."""
-        return tf.constant(self._place[node] * len(self.dynamics.system.outputs) + output, tf.int32)
+        return tf.constant(self._record[node] * len(self.dynamics.system.outputs) + output, tf.int32)
+
+    def program(self, derivatives: bool, stiff: bool) -> Callable[..., Any]:
+        return rollout.program(self.dynamics, derivatives, stiff, bool(self._passing.size))
 
     def arguments(
         self, constants: Any, picks: tf.Tensor, stiff: bool, loosest: float = rollout.TOLERANCE
     ) -> tuple[tf.Tensor, ...]:
-        """Return what `rollout.program` takes after the point and the noise."""
-        settings = tf.constant([self._length, loosest, budget(stiff, self._length)], tf.float64)
+        """Return what `program` takes after the point and the noise."""
+        settings = tf.constant([self._length, loosest, budget(stiff, self._nodes)], tf.float64)
         return constants, settings, self.tensor, self.experiment, picks
 
     def run(
@@ -91,7 +116,7 @@ class Plan:
     ) -> tuple[np.ndarray, float]:
         """Return the picked outputs, and the share of the budget of steps that they took."""
         for implicit in (True,) if stiff else (False, True):
-            program = rollout.program(self.dynamics, derivatives, implicit)
+            program = self.program(derivatives, implicit)
             rows, effort = program(
                 point, np.float64(0), *self.arguments(constants, picks, implicit)
             )
@@ -103,6 +128,22 @@ class Plan:
         grid = np.zeros((np.prod(self._shape), *values.shape[1:]), values.dtype)
         grid[self._place] = values
         return grid.reshape(*self._shape, *values.shape[1:])
+
+
+def _stops(timeline: Timeline) -> np.ndarray:
+    """Mark the nodes where something happens, and a regular few of the others."""
+    run = min(timeline.counts.max() // _LEAST_STOPS, _LONGEST_RUN)
+    if run < 2:
+        return np.ones(len(timeline.time), bool)
+    # A change in what is measured counts too, so that the warm-up sees every kind of reading.
+    drive = timeline.experiment, timeline.slopes, timeline.rates, np.isnan(timeline.readings)
+    steady = np.column_stack([*drive, timeline.inputs * (timeline.slopes == 0)])
+    event = np.diff(steady, axis=0, prepend=-1).any(axis=1) | timeline.bolus.any(axis=1)
+    event[timeline.first - 1] = True
+    index = np.arange(len(event))
+    stops = (index - np.maximum.accumulate(event * index)) % run == 0
+    # Every stop has room for a whole run, which is wasted if most are events.
+    return stops if stops.sum() * run < 2 * len(stops) else np.ones_like(stops)
 
 
 def _pack(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

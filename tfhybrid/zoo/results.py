@@ -137,17 +137,8 @@ class Results:
     def findings(self) -> list[Finding]:
         study, timeline, aside = self.study, self.study.timeline, self.solution.aside
         readings, surrogate = study.readings, self.solution.surrogate
-        table = pd.DataFrame(
-            {
-                "column": np.take(study.names, readings.channel),
-                "raw": readings.raw,
-                "value": readings.value,
-                "predicted": readings.linked(self.outputs[study.node, study.output]),
-                "experiment": readings.block,
-                "treatment": timeline.treatments()[readings.block],
-                "time": timeline.time[study.node],
-            }
-        )
+        predicted = readings.linked(self.outputs[study.node, study.output])
+        table = study.reading_table().assign(predicted=predicted)
         found = []
         for channel, name in enumerate(study.names):
             kept, error = (readings.channel == channel) & ~aside, None

@@ -45,7 +45,7 @@ def _widths(system: System) -> list[int]:
 
 
 @functools.lru_cache(maxsize=64)
-def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[..., Any]:
+def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) -> Callable[..., Any]:
     """Return a function of `(point, noise, constants, settings, plan, experiment, picks)`.
 
     The tolerance follows the relative `noise`. `settings` is the number of nodes in use, the
@@ -53,10 +53,13 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
     local unknowns apply, and `picks` `[a, b]` are indices into the flattened
     `[groups, nodes, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
     with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
+
+    If it `passes`, further fields of the plan are times on the way to each node, counted from the
+    one before. The outputs at those follow the node's own.
     """
     system = dynamics.system
     width = dynamics.shared + dynamics.local if derivatives else 0
-    fields = sum(_widths(system))
+    fields = None if passes else sum(_widths(system))
 
     signature = [
         spec(1),
@@ -81,12 +84,12 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool) -> Callable[...,
         shared, local = tf.split(point, [dynamics.shared, -1])
         if dynamics.local:
             local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
-            plan = tf.concat([plan, local], axis=3)
+            plan = tf.concat([local, plan], axis=3)
         settings = tf.minimum(
             settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
         )
         # What is constant along the way stays outside XLA, which would compile it piece by piece.
-        rollout = _Rollout(dynamics, shared, constants, settings, width, stiff)
+        rollout = _Rollout(dynamics, shared, constants, settings, width, stiff, passes)
         compiled = tf.function(rollout.run, jit_compile=True, autograph=False)
         outputs, used = tf.map_fn(compiled, plan, fn_output_signature=(tf.float64, tf.float64))
         return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(
@@ -119,8 +122,9 @@ class _Rollout:
         settings: tf.Tensor,
         width: int,
         stiff: bool,
+        passes: bool,
     ) -> None:
-        self.system, self.width = dynamics.system, width
+        self.system, self.width, self.passes = dynamics.system, width, passes
         self.bound = Bound(dynamics, shared, constants, width)
         self.values = Bound(dynamics, shared, constants, 0) if stiff else None
         count, self.tolerance, self.budget = tf.unstack(settings)
@@ -134,7 +138,7 @@ class _Rollout:
             outputs, *carried_on = self.visit(tf.gather(plan, k), *carried)
             return k + 1, record.write(k, outputs), *carried_on
 
-        element = [None, len(self.system.outputs), 1 + self.width]
+        element = [None, None if self.passes else len(self.system.outputs), 1 + self.width]
         state = tf.ensure_shape(tf.zeros([lanes, *shape], tf.float64), [None, *shape])
         record = tf.TensorArray(tf.float64, nodes, element_shape=element)
         start = tf.constant(0), record, state, state[:, :1, :1], tf.zeros([], tf.float64)
@@ -146,6 +150,11 @@ class _Rollout:
     ) -> tuple[tf.Tensor, ...]:
         """Integrate to a node, record its outputs, and apply its event."""
         system, bound = self.system, self.bound
+        passing = None
+        if self.passes:
+            width = bound.dynamics.local + sum(_widths(system))
+            entry, passing = tf.split(entry, [width, -1], axis=1)
+            passing = passing[..., None]
         node, shifts, variables = self.read(entry)
         # The implicit method evaluates all of its stages in one batch.
         way, _, of_stages = (
@@ -174,25 +183,38 @@ class _Rollout:
             self.budget,
         )
         duration, longest, first = (f[..., None] for f in (node.duration, node.longest, node.first))
-        state, h, used = integrator.advance(state, duration, h, longest, used)
+        state, h, used, *passed = integrator.advance(state, duration, h, longest, used, passing)
 
         here = variables(node.since + node.duration, node.inputs)
         fitted = columns(node.guess + node.size * shifts)
         state = tf.where(
             first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state
         )
-        outputs = state
-        if system.observed:
-            outputs = tf.concat([state, bound.evaluate(system.observed, here, state)], axis=1)
+        outputs = self.outputs(here, state)
+        if passed:
+            outputs = tf.concat([outputs, self.passed(entry, passing, *passed)], axis=1)
         state = node.keep[..., None] * state + self.as_value(node.add)
         return outputs, state, tf.where(first > 0, longest, h), used
+
+    def outputs(self, variables: dict[str, Dual], state: tf.Tensor) -> tf.Tensor:
+        if not self.system.observed:
+            return state
+        return tf.concat([state, self.bound.evaluate(self.system.observed, variables, state)], 1)
+
+    def passed(self, entry: tf.Tensor, passing: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
+        """Return the outputs `[lanes, passing * outputs, 1 + width]` at the passing times."""
+        way, _, variables = self.read(tf.repeat(entry, tf.shape(passing)[1], axis=0))
+        elapsed = tf.reshape(passing, [-1, 1])
+        there = variables(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
+        states = tf.reshape(states, [-1, len(self.system.states), 1 + self.width])
+        return tf.reshape(self.outputs(there, states), [tf.shape(entry)[0], -1, 1 + self.width])
 
     def read(self, entry: tf.Tensor) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
         """Return a node, its initial values' unknowns, and a function from time and inputs to all
         variables but the states."""
         system = self.system
-        widths = [*_widths(system), len(system.free), len(system.varying)]
-        *fields, shifts, departures = tf.split(entry, widths, axis=1)
+        widths = [len(system.free), len(system.varying), *_widths(system)]
+        shifts, departures, *fields = tf.split(entry, widths, axis=1)
         parameters = self.bound.parameters(columns(departures))
         return Fields(*fields), shifts, lambda t, inputs: parameters | self.bound.driven(t, inputs)
 

@@ -92,7 +92,7 @@ class Server:
                 plan.budget(stiff, 0) * tf.reduce_sum(fields.first) + plan.STEPS_PER_NODE * count
             )
             settings = tf.stack([count, rollout.TOLERANCE, steps])
-            program = rollout.program(self.dynamics, False, stiff)
+            program = rollout.program(self.dynamics, False, stiff, False)
             return program(point, np.float64(0), self._constants, settings, *arguments, picks)
 
         rows, effort = run(False)

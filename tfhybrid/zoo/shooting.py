@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.analysis.diagnosis import between_replicates
 from tfhybrid.errors import InputError
 from tfhybrid.training.problem import Problem
 from tfhybrid.training.search import Program
-from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.plan import Plan
 from tfhybrid.zoo.scaling import Scaling, penalty, unknowns
@@ -29,6 +29,8 @@ _RETREATS = 6
 # A warm-up that ends with this relative error may be in the wrong valley. It is tried once more,
 # from guesses that are shifted by the best of these logarithms.
 _LOST, _SHIFTS = 0.2, np.log(10) * np.array([0, -0.5, 0.5, -1, 1, -2, 2, -3, 3])
+# Neither matters if the error is within this factor of how much it differs between replicates.
+_OVER_REPLICATES = 1.3
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Shooting(Problem):
     ) -> None:
         self.dynamics, self.study = dynamics, study
         readings, experiments = study.readings, len(study.timeline.labels)
-        self.plan = Plan(dynamics, study.timeline, study.guess, study.size)
+        self.plan = Plan(dynamics, study.timeline, study.guess, study.size, thin=True)
         self._picks = self.plan.picks(readings.chunked(study.node), readings.chunked(study.output))
         layout = unknowns(dynamics, experiments, frozen)
         self._following, self._retreats = False, 0
@@ -95,7 +97,7 @@ class Shooting(Problem):
 
     def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
         arguments = self.plan.arguments(self.constants, self._picks, self.stiff, _LOOSEST_TOLERANCE)
-        return rollout.program(self.dynamics, True, self.stiff), arguments
+        return self.plan.program(True, self.stiff), arguments
 
     def strengthen(self) -> bool:
         if self.stiff:
@@ -152,7 +154,7 @@ class Shooting(Problem):
         variances = self.variances
         try:
             yield from self._release()
-            if self.study.system.fitted and not (error := self._relative_error()) < _LOST:
+            if self.study.system.fitted and not self._within(error := self._relative_error(), _LOST):
                 first = self.point, self.variances, self.constants
                 self.point, self.variances = self._origin, variances
                 self._scan_guesses()
@@ -192,7 +194,7 @@ class Shooting(Problem):
                 yield
             held = self._relative_error()
             self._follow(None)
-            if self._relative_error() <= max(_RELEASE_RATIO * held, _RELEASE_ERROR):
+            if self._within(self._relative_error(), max(_RELEASE_RATIO * held, _RELEASE_ERROR)):
                 return
 
     def _scale(self, states: np.ndarray) -> None:
@@ -223,7 +225,7 @@ class Shooting(Problem):
         timeline, states = self.study.timeline, self.study.states
         gain = np.zeros_like(states)
         for state in range(states.shape[1] if memory else 0):
-            read = np.flatnonzero(~np.isnan(states[:, state]))
+            read = np.flatnonzero(~np.isnan(states[:, state]) & self.plan.stops)
             experiment, time = timeline.experiment[read], timeline.time[read]
             waited = np.diff(time, prepend=0) * (np.diff(experiment, prepend=-1) == 0)
             span = np.maximum(timeline.spans[experiment], np.finfo(float).tiny)
@@ -231,6 +233,17 @@ class Shooting(Problem):
         self._following = memory is not None
         self.plan.nudge(gain, np.nan_to_num(states))
         self.forget()
+
+    def _within(self, error: float, limit: float) -> bool:
+        """Say whether the present relative error is within a limit, or as good as replicates allow."""
+        if error <= limit or not np.isfinite(error):
+            return error <= limit
+        table = self.study.reading_table().assign(error=self.predicted() - self.readings.value)
+        floor = np.zeros(len(self.typical))
+        for channel, own in table[~self.aside].groupby(self.readings.channel[~self.aside]):
+            floor[channel] = min(between_replicates(own, own[c]) for c in ("value", "error"))
+        relative = np.nan_to_num(floor / self.typical**2)[self.readings.channel]
+        return bool(error <= _OVER_REPLICATES * np.sqrt(relative.mean()))
 
     def _relative_error(self, predicted: np.ndarray | None = None) -> float:
         predicted = self.predicted() if predicted is None else predicted

@@ -95,6 +95,20 @@ class Study:
             frame[timeline.columns.title(name)] = outputs[timeline.node_of_row, index]
         return frame
 
+    def reading_table(self) -> pd.DataFrame:
+        """Return a row for each reading, as `analysis.diagnosis` takes them."""
+        readings = self.readings
+        return pd.DataFrame(
+            {
+                "column": np.take(self.names, readings.channel),
+                "raw": readings.raw,
+                "value": readings.value,
+                "experiment": readings.block,
+                "treatment": self.timeline.treatments()[readings.block],
+                "time": self.timeline.time[self.node],
+            }
+        )
+
     def _check(self) -> None:
         system, timeline = self.system, self.timeline
         unused = [str(column) for column in timeline.columns.unused]
