@@ -1,8 +1,9 @@
 """Time the Adam steps of the paper's recipe, in a process of its own. `core.py` runs this.
 
-Prints the seconds of a first run of 5,000 steps, with compilation, and those of one further step.
+It leaves the seconds of a first run of 5,000 steps, with compilation, and those of one further step.
 """
 
+import json
 import pickle
 import sys
 import time
@@ -41,4 +42,4 @@ if __name__ == "__main__":
     first = seconds(train, STEPS)
     seconds(train, FEW)
     more = [seconds(train, STEPS) - seconds(train, FEW) for _ in range(REPEATS)]
-    print(first, np.median(more) / (STEPS - FEW))
+    Path(path).with_suffix(".json").write_text(json.dumps([first, np.median(more) / (STEPS - FEW)]))

@@ -1,7 +1,6 @@
 """The figures in docs/performance.md. Run `scripts/benchmark --help`."""
 
 import argparse
-import io
 import json
 import os
 import pickle
@@ -18,45 +17,46 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import numpy as np
 import pandas as pd
+from real_data import doxorubicin, parp
 
 from tfhybrid import zoo
 from tfhybrid.zoo.drug_action import LAWS, simulate
 
-NOISE, SEEDS, REPEATS = 0.03, range(20), 5
+NOISE, SEEDS = 0.03, range(20)
 # DeepXDE's L-BFGS gives up early in float32, its default; its manual advises float64.
 BACKENDS = ["pytorch-float64", "pytorch-float32", "tensorflow-float32"]
+# For Adam alone, every backend in each precision and way of differentiating that might be quickest.
+ADAM_BACKENDS = [
+    *("jax-float32", "jax-float32-forward", "jax-float64-forward", "pytorch-float32"),
+    *("tensorflow-float32", "tensorflow-float32-forward", "tensorflow.compat.v1-float32"),
+]
 
 
-def contest(tool, option, laws=tuple(LAWS), seeds=SEEDS, noise=NOISE):
+def apart(script, option, payload):
+    """Run a script of this folder on an option and a pickle, and return the JSON that it leaves."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "payload"
+        path.write_bytes(pickle.dumps(payload))
+        command = [sys.executable, Path(__file__).with_name(script), *option, path]
+        environment = os.environ | {"DDE_BACKEND": option[-1].split("-")[0]}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stderr)
+        return np.array(json.loads(path.with_suffix(".json").read_text()))
+
+
+def contest(tool, option, laws=tuple(LAWS), seeds=SEEDS):
     """Return seconds and errors `[laws, seeds]` from a new process."""
     runs = []
     for law in laws:
         exact = simulate(law)
-        cells, deviation = exact["N"].to_numpy(), noise * exact[["N", "C"]].mean().to_numpy()
-        runs += [(simulate(law, noise, s), deviation, s, cells, LAWS[law](cells)) for s in seeds]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "runs"
-        path.write_bytes(pickle.dumps(runs))
-        command = [sys.executable, Path(__file__).with_name("contestant.py"), tool, option, path]
-        environment = os.environ | {"DDE_BACKEND": option.split("-")[0]}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stderr)
-        results = np.array(json.loads(path.with_suffix(".json").read_text()))
-    return results.T.reshape(2, len(laws), -1)
+        cells, deviation = exact["N"].to_numpy(), NOISE * exact[["N", "C"]].mean().to_numpy()
+        runs += [(simulate(law, NOISE, s), deviation, s, cells, LAWS[law](cells)) for s in seeds]
+    return apart("contestant.py", [tool, option], runs).T.reshape(2, len(laws), -1)
 
 
 def cells(values):
     return " | ".join(f"{value:.1e}" for value in values)
-
-
-def accuracy(_):
-    print(f"MSE of G | {' | '.join(LAWS)}")
-    for kind in ("UDE", "UPINN"):
-        exact, noisy = (contest("ours", kind, noise=noise)[1] for noise in (0.0, NOISE))
-        print(f"{kind}, exact, worst | {cells(exact.max(axis=1))}")
-        print(f"{kind}, noisy, median | {cells(np.median(noisy, axis=1))}")
-        print(f"{kind}, noisy, worst | {cells(noisy.max(axis=1))}")
 
 
 def diffrax(_):
@@ -75,6 +75,13 @@ def deepxde(arguments):
         for tool, option in (("ours", "UPINN"), *(("deepxde", b) for b in arguments.backends)):
             seconds, error = contest(tool, option, [law], [0]).ravel()
             print(f"{law} | {tool} {option} | {seconds:.2f} s | {error:.1e}", flush=True)
+
+
+def adam(_):
+    print("tool | first 5,000 steps | each further step")
+    for option in ("ours", *ADAM_BACKENDS):
+        first, step = apart("adam_steps.py", [option], simulate("emax", NOISE))
+        print(f"{option} | {first:.1f} s | {1000 * step:.2f} ms", flush=True)
 
 
 def sized_fit(kind, experiments, rows):
@@ -107,35 +114,13 @@ def scaling(_):
             print(f"{kind} {size} | {first:.1f} s | {later:.2f} s | {memory:.0f} MB", flush=True)
 
 
-def command(*arguments):
-    began = time.perf_counter()
-    line = [sys.executable, "-m", "tfhybrid_cli", *arguments]
-    output = subprocess.run(line, capture_output=True, text=True, check=True).stdout
-    return time.perf_counter() - began, output
-
-
-def parp(arguments):
-    print(f"--help: {np.median([command('--help')[0] for _ in range(REPEATS)]):.2f} s")
-    if arguments.data is None:
-        print("The PARP inhibitor figures need --data.")
-        return
-    seen, unseen = (
-        arguments.data / "parp-inhibitor" / f"OVCAR3-{n}.csv"
-        for n in ("continuous", "intermittent")
-    )
-    with tempfile.TemporaryDirectory() as out:
-        fits = [command("fit", "delayed_inhibition", seen, "--out", out)[0] for _ in range(REPEATS)]
-        seconds, output = command("simulate", Path(out) / "model.keras", unseen)
-    measured, predicted = pd.read_csv(unseen)["N"], pd.read_csv(io.StringIO(output))["N"]
-    explained = 1 - ((measured - predicted) ** 2).mean() / measured.var(ddof=0)
-    print(f"fit: {np.median(fits):.1f} s; simulate: {seconds:.1f} s; R2 {explained:.3f}")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, diffrax, deepxde, scaling, parp)}
-    parser = argparse.ArgumentParser(description="Measure accuracy, speed and scaling.")
+    parts = {part.__name__: part for part in (diffrax, deepxde, adam, scaling, parp, doxorubicin)}
+    parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
-    parser.add_argument("--data", type=Path, help="the folder that holds parp-inhibitor/")
+    parser.add_argument(
+        "--data", type=Path, help="the folder that holds parp-inhibitor/ and doxorubicin/"
+    )
     parser.add_argument("--backends", nargs="+", default=BACKENDS, help="DeepXDE's")
     options = parser.parse_args()
     for name in options.parts or parts:

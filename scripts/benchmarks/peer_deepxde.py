@@ -69,4 +69,6 @@ def fit(table, seed):
     model.compile("L-BFGS", external_trainable_variables=weights, verbose=0)
     model.train(verbose=0)
     real = dde.config.real(np)
-    return lambda n: backend.to_numpy(term(backend.as_tensor(n[:, None].astype(real)), weights))[:, 0]
+    return lambda n: backend.to_numpy(term(backend.as_tensor(n[:, None].astype(real)), weights))[
+        :, 0
+    ]

@@ -1,5 +1,10 @@
 """Tables 1 to 5 of the Universal PINN paper, with its figures beside ours."""
 
+import argparse
+import os
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
 import numpy as np
 from scipy import optimize, stats
 
@@ -99,7 +104,7 @@ def table_1(seeds, options):
 
     for title, learn in (("Table 1", direct), ("Table 1 by three networks", by_ratio)):
         heading(f"{title}: median MSE of G (the paper's)", "Spacing", "Noise", *drug_action.LAWS)
-        gains = []
+        gains, worst = [], {}
         for (spacing, noise), paper in TABLE_1.items():
             ours = []
             for law, truth in drug_action.LAWS.items():
@@ -107,9 +112,11 @@ def table_1(seeds, options):
                 tables = {s: drug_action.simulate(law, noise, s, spacing) for s in seeds}
                 errors = [mse(learn(t, exact, s), truth(exact["N"])) for s, t in tables.items()]
                 ours.append(np.median(errors))
+                worst[noise] = max(worst.get(noise, 0), *errors)
             row(spacing, f"{noise:.0%}", *zip(ours, paper, strict=True))
             gains += list(np.divide(paper, ours)) if noise else []
         print(f"\nWith noise, the paper's over ours in geometric mean: {stats.gmean(gains):.3g}")
+        print(f"The worst run: {worst[0]:.1e} without noise, and {worst[NOISE]:.1e} with it")
 
 
 def two_step(seeds, options):
@@ -197,3 +204,15 @@ def tables_4_5(seeds, options):
 
 
 TABLES = {"1": table_1, "two-step": two_step, "2-3": tables_2_3, "4-5": tables_4_5}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; default: all")
+    parser.add_argument("--seeds", type=int, default=20, help="of the noise and the networks")
+    parser.add_argument("--model", choices=["UPINN", "UDE"], default="UPINN")
+    parser.add_argument("--recipe", choices=["default", "paper"], default="default")
+    given = parser.parse_args()
+    if unknown := set(given.tables) - set(TABLES):
+        parser.error(f"unknown table {unknown.pop()}")
+    for name in given.tables or TABLES:
+        TABLES[name](range(given.seeds), {"model": given.model, "recipe": given.recipe})

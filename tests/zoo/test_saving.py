@@ -148,7 +148,7 @@ def test_names_that_are_not_python_names(tmp_path):
 
 @pytest.mark.parametrize("name", ["format_1_two_arguments", "format_2"])
 def test_a_term_of_two_arguments_still_opens(name, tmp_path):
-    """Each file holds a fit to exact wells of N' = g N and y = h, with g = (1 - N)/(1 + C), h = N²."""
+    """Each file is a fit to N' = g N and y = h, where g = (1 - N)/(1 + C) and h = N²."""
     model = keras.saving.load_model(Path(__file__).with_name(f"{name}.keras"))
     model.save(tmp_path / "again.keras")
     for opened in (model, keras.saving.load_model(tmp_path / "again.keras")):

@@ -105,7 +105,7 @@ def poor_fit(
 
 
 def between_replicates(readings: pd.DataFrame, values: pd.Series) -> float:
-    """Return the variance of values among readings of one treatment and time; NaN if none repeat."""
+    """Return the variance among readings of one treatment and time; NaN if none repeat."""
     groups = values.groupby([readings["treatment"], readings["time"]])
     freedom = len(values) - groups.ngroups
     return ((values - groups.transform("mean")) ** 2).sum() / freedom if freedom else np.nan

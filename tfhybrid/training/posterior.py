@@ -57,7 +57,9 @@ class NormalEquations:
 
         flat = tf.reshape(shared, [tf.size(residuals), self._size])
         self._shared = tf.matmul(flat, flat, transpose_a=True)
-        self._shared += tf.pad(objective.penalty, [[0, self._size - tf.shape(objective.penalty)[0]]] * 2)
+        self._shared += tf.pad(
+            objective.penalty, [[0, self._size - tf.shape(objective.penalty)[0]]] * 2
+        )
         self._cross, self._local = per_block(shared), per_block(local)
         slope = tf.matmul(flat, tf.reshape(residuals, [-1, 1]), transpose_a=True)
         self.gradient = _joined(slope, per_block(residuals))

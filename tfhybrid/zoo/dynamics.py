@@ -86,7 +86,12 @@ class Bound:
     """
 
     def __init__(
-        self, dynamics: Dynamics, shared: tf.Tensor, constants: tf.Tensor, width: int, precision: tf.DType = tf.float64
+        self,
+        dynamics: Dynamics,
+        shared: tf.Tensor,
+        constants: tf.Tensor,
+        width: int,
+        precision: tf.DType = tf.float64,
     ) -> None:
         self.dynamics, self.system, self.width = dynamics, dynamics.system, width
         system = self.system

@@ -1,4 +1,4 @@
-"""The loss of the Universal PINN paper: the mean squared errors of the data and of the equations."""
+"""The loss of the Universal PINN paper: mean squared errors of the data and the equations."""
 
 import dataclasses
 
@@ -91,7 +91,9 @@ class PaperLoss:
         loss = tf.reduce_sum(self._in_loss * tf.square(errors))
         return cost, tape.gradient(cost, point) * self._movable, loss
 
-    def _errors(self, point: tf.Tensor, precision: tf.DType = tf.float64) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def _errors(
+        self, point: tf.Tensor, precision: tf.DType = tf.float64
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the surrogate's errors in the readings, the equations and the pieces' starts."""
         study, system, mesh, dynamics = self.study, self.study.system, self._mesh, self.dynamics
         experiments = len(study.guess)

@@ -88,7 +88,10 @@ class Plan:
         slot = stop[following] - np.arange(len(self.stops))
         passing = np.zeros((len(stop), 1 + slot.max()))
         passing[following, slot] = timeline.time - self._fields.since[following]
-        self._passing, self._record = passing[:, 1:], self._place[following] * passing.shape[1] + slot
+        self._passing, self._record = (
+            passing[:, 1:],
+            self._place[following] * passing.shape[1] + slot,
+        )
         self.nudge(0 * timeline.bolus, 0 * timeline.bolus)
 
     def nudge(self, gain: np.ndarray, toward: np.ndarray) -> None:
@@ -99,7 +102,9 @@ class Plan:
 
     def picks(self, node: np.ndarray, output: np.ndarray) -> tf.Tensor:
         """Return the indices that pick outputs at nodes; the two broadcast to two dimensions."""
-        return tf.constant(self._record[node] * len(self.dynamics.system.outputs) + output, tf.int32)
+        return tf.constant(
+            self._record[node] * len(self.dynamics.system.outputs) + output, tf.int32
+        )
 
     def program(self, derivatives: bool, stiff: bool) -> Callable[..., Any]:
         return rollout.program(self.dynamics, derivatives, stiff, bool(self._passing.size))

@@ -154,7 +154,9 @@ class Shooting(Problem):
         variances = self.variances
         try:
             yield from self._release()
-            if self.study.system.fitted and not self._within(error := self._relative_error(), _LOST):
+            if self.study.system.fitted and not self._within(
+                error := self._relative_error(), _LOST
+            ):
                 first = self.point, self.variances, self.constants
                 self.point, self.variances = self._origin, variances
                 self._scan_guesses()
@@ -235,7 +237,7 @@ class Shooting(Problem):
         self.forget()
 
     def _within(self, error: float, limit: float) -> bool:
-        """Say whether the present relative error is within a limit, or as good as replicates allow."""
+        """Say whether the present error is within a limit, or as low as replicates allow."""
         if error <= limit or not np.isfinite(error):
             return error <= limit
         table = self.study.reading_table().assign(error=self.predicted() - self.readings.value)

@@ -52,6 +52,9 @@ def solve(
     if len(distinct) == 1:
         return np.tile(state, (len(times), 1))
     with np.errstate(all="ignore"):
+        # SciPy would search for a first step for ever.
+        if not np.isfinite(rates(start, state, *arguments)).all():
+            raise InputError("These equations cannot be simulated. Their rates are not finite.")
         solution = scipy.integrate.solve_ivp(
             rates, distinct[[0, -1]], state, "DOP853", distinct, args=arguments, **_TOLERANCES
         )

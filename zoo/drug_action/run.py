@@ -12,3 +12,8 @@ for law, truth in drug_action.LAWS.items():
     error = np.abs(model.term("G", cells)["value"] - truth(cells)).max()
     print(f"{law}: G is within {error:.3f} of the truth")
     assert error < 0.15
+
+untreated = drug_action.simulate_untreated(noise=0.03)
+growth, action = drug_action.two_step(untreated, drug_action.simulate("emax", noise=0.03))
+print(growth.estimates().loc[["beta"]], action.term("G", cells), sep="\n")
+assert np.abs(action.term("G", cells)["value"] - drug_action.LAWS["emax"](cells)).max() < 0.15
