@@ -1,6 +1,6 @@
 """Time the Adam steps of the paper's recipe, in a process of its own. `core.py` runs this.
 
-It leaves the seconds of a first run of 5,000 steps, with compilation, and those of one further step.
+It leaves the seconds of a first 5,000 steps, with compilation, and those of one further step.
 """
 
 import json

@@ -179,9 +179,7 @@ def tables_2_3(seeds, options):
         if noise:
             excess = medians[:, :2] / medians[:, 2:4]
             mean = stats.gmean(excess, axis=None)
-            print(
-                f"Ours over the true law's: {mean:.2f} in geometric mean, {excess.max():.2f} at most"
-            )
+            print(f"Ours over the true law's: geometric mean {mean:.2f}, most {excess.max():.2f}")
 
 
 def tables_4_5(seeds, options):

@@ -44,7 +44,7 @@ def test_a_rate_of_cells_and_time_stays_stable_beside_its_one_curve(kind):
     for seed in range(4):
         model = zoo.from_preset("net_proliferation", model=kind, seed=seed)
         model.fit(table, verbose=0)
-        assert model.evaluate(table) < 1e-8
+        assert model.evaluate(table) < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Simulated wells in which a drug acts through damage, under any schedule of pulses.
 
-dN/dt = G(A) N (1 - N/K)        dA/dt = C - k A
+dN/dt = G(A) N (1 - N/capacity)        dA/dt = C - k A
 """
 
 import itertools
@@ -42,7 +42,8 @@ def simulate(
         noise: The standard deviation of the error in the logarithm of `N`.
         seed: Of the noise.
         law: G, as a function of the damage.
-        k, capacity, cells: The rate at which damage fades, K, and `N` at time 0.
+        k, capacity: As in the equations above.
+        cells: `N` at time 0.
     """
     if not isinstance(schedules, Mapping) or not schedules:
         raise InputError("`schedules` must map each experiment's name to a list of its pulses.")
