@@ -16,9 +16,18 @@ def test_gallery(script, capsys):
     assert capsys.readouterr().out
 
 
+def model_of(page, folder):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    (folder / "example.py").write_text(code, "utf-8")
+    return runpy.run_path(folder / "example.py")["model"]
+
+
+def test_the_simulators_example(tmp_path):
+    model = model_of("docs/simulators.md", tmp_path)
+    assert model.term("theta", 25)["value"][0] == pytest.approx(1.5, rel=0.05)
+
+
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    (tmp_path / "example.py").write_text(code, "utf-8")
-    model = runpy.run_path("example.py")["model"]
+    model = model_of("README.md", tmp_path)
     assert model.term("G", 0.5)["value"][0] == pytest.approx(2.4 * 0.5 / 1.05, rel=0.05)
