@@ -4,19 +4,17 @@ import argparse
 import json
 import os
 import pickle
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import numpy as np
 import pandas as pd
+from isolated import isolated, peak_megabytes
 from real_data import doxorubicin, parp
 
 from tfhybrid import zoo
@@ -91,7 +89,7 @@ def sized_fit(kind, experiments, rows):
     counts = 100 / (1 + 19 * np.exp(-0.9 * (1 - dose / (4 + dose)) * time_))
     table = pd.DataFrame({"experiment": np.repeat(range(experiments), rows), "time": time_})
     table = table.assign(C=dose, N=counts + rng.normal(size=len(counts)))
-    before, seconds = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, []
+    before, seconds = peak_megabytes(), []
     for _ in range(2):
         began = time.perf_counter()
         model = getattr(zoo, kind)(
@@ -102,15 +100,14 @@ def sized_fit(kind, experiments, rows):
         )
         model.fit(table, verbose=0)
         seconds.append(time.perf_counter() - began)
-    return *seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return *seconds, peak_megabytes() - before
 
 
 def scaling(_):
     print("experiments x rows | first fit | later fit | added memory")
     for kind in ("UDE", "UPINN"):
         for size in ((10, 100), (10, 1000), (10, 10000), (100, 100), (1000, 100)):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                first, later, memory = pool.submit(sized_fit, kind, *size).result()
+            first, later, memory = isolated(sized_fit, kind, *size)
             print(f"{kind} {size} | {first:.1f} s | {later:.2f} s | {memory:.0f} MB", flush=True)
 
 

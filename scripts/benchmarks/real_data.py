@@ -1,17 +1,15 @@
 """Fits to public measurements, from the folder that `--data` names."""
 
 import io
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from isolated import isolated, peak_megabytes
 
 from tfhybrid import zoo
 
@@ -49,7 +47,7 @@ def whole_plate(preset, path):
     model.fit(path, verbose=0)
     findings = model.diagnose()
     seconds = time.perf_counter() - began
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, findings
+    return seconds, peak_megabytes() / 1024, findings
 
 
 def mean_logs(table):
@@ -79,8 +77,7 @@ def doxorubicin(arguments):
     lines = [np.interp(LEFT_OUT, known.columns, row) for row in known.to_numpy()]
     print(f"RMSE: pooled, {LEFT_OUT}\ninterpolation: {score(np.array(lines)).round(3)}")
     for preset in ("net_proliferation_doses", "damage_response"):
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            seconds, memory, findings = pool.submit(whole_plate, preset, path).result()
+        seconds, memory, findings = isolated(whole_plate, preset, path)
         print(f"{preset}, all wells: {seconds:.1f} s, {memory:.2f} GB", *findings, sep="\n  ")
         predictions = [predict(preset, seen, seed) for seed in SEEDS]
         scores = np.array([score(predicted) for predicted in predictions])

@@ -48,7 +48,8 @@ def outliers(wild: pd.DataFrame, where: Callable[[int], str]) -> list[Finding]:
         return []
     scans = wild.groupby(["column", "time"], sort=False)
     struck = scans["experiment"].transform("nunique").sort_values(ascending=False, kind="stable")
-    listed, left = [], wild.loc[struck.index]
+    listed: list[str] = []
+    left = wild.loc[struck.index]
     while len(left) and len(listed) < _LISTED:
         index, first = left.index[0], left.iloc[0]
         told = left.iloc[:1]

@@ -35,8 +35,8 @@ def explicit_step(
     """
     stages = len(table.b)
     error = np.zeros(stages) if table.error is None else table.error
-    dense = [] if table.dense is None else table.dense
-    weights = tf.constant(np.vstack([table.a, table.b, error, *dense]), state.dtype)
+    dense = np.zeros((0, stages)) if table.dense is None else table.dense
+    weights = tf.constant(np.vstack([table.a, table.b, error, dense]), state.dtype)
     times = tf.constant(table.c, state.dtype)
 
     def combine(row: tf.Tensor | int, slopes: tf.TensorArray) -> tf.Tensor:

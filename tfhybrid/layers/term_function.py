@@ -90,7 +90,7 @@ class TermFunction:
         """
         grid = np.meshgrid(*[_GRID] * len(self._axes), indexing="ij")
         units = self._raw([_at(u.ravel(), axis) for u, axis in zip(grid, self._axes, strict=True)])
-        slopes = np.diff(np.reshape(units.tangent, (*grid[0].shape, -1)), axis=argument)
+        slopes = np.diff(np.asarray(units.tangent).reshape(*grid[0].shape, -1), axis=argument)
         slopes = slopes.reshape(-1, slopes.shape[-1]) / (_GRID[1] - _GRID[0])
         return slopes.T @ slopes / len(slopes)
 

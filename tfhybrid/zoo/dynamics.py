@@ -105,8 +105,8 @@ class Bound:
         for name, network in dynamics.networks.items():
             begin = dynamics.begins[name]
             place = (1 + begin, width - begin - network.size) if width else None
-            weights = (tf.cast(part, precision) for part in self._weights[name])
-            self.terms[name] = _in_precision(TermFunction(network, *weights, place), precision)
+            kernel, frame = (tf.cast(part, precision) for part in self._weights[name])
+            self.terms[name] = _in_precision(TermFunction(network, kernel, frame, place), precision)
 
     def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
         """Return a value whose derivative is 1 in the given unknowns."""

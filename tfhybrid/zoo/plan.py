@@ -143,7 +143,8 @@ def _stops(timeline: Timeline) -> np.ndarray:
     # A change in what is measured counts too, so that the warm-up sees every kind of reading.
     drive = timeline.experiment, timeline.slopes, timeline.rates, np.isnan(timeline.readings)
     steady = np.column_stack([*drive, timeline.inputs * (timeline.slopes == 0)])
-    event = np.diff(steady, axis=0, prepend=-1).any(axis=1) | timeline.bolus.any(axis=1)
+    changes = np.hstack([np.diff(steady, axis=0, prepend=-1), timeline.bolus])
+    event = np.count_nonzero(changes, axis=1) > 0
     event[timeline.first - 1] = True
     index = np.arange(len(event))
     stops = (index - np.maximum.accumulate(event * index)) % run == 0
