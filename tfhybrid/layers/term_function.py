@@ -83,15 +83,15 @@ class TermFunction:
             raw = raw.through(tf.nn.softplus) * Dual(side if low == 0 else -side)
         return self._squashed(scale * raw * factor)
 
-    def steepness(self, argument: int) -> np.ndarray:
-        """Return the matrix that takes a kernel `k` to the mean squared slope, as `k @ it @ k`.
+    def roughness(self, argument: int, order: int) -> np.ndarray:
+        """Return the matrix that takes a kernel `k` to a mean squared derivative, as `k @ it @ k`.
 
-        The slope is the unconstrained network's, in one scaled argument, over the range of all.
+        That is the unconstrained network's, in one scaled argument, over the range of all.
         """
         grid = np.meshgrid(*[_GRID] * len(self._axes), indexing="ij")
         units = self._raw([_at(u.ravel(), axis) for u, axis in zip(grid, self._axes, strict=True)])
-        slopes = np.diff(np.asarray(units.tangent).reshape(*grid[0].shape, -1), axis=argument)
-        slopes = slopes.reshape(-1, slopes.shape[-1]) / (_GRID[1] - _GRID[0])
+        slopes = np.diff(np.asarray(units.tangent).reshape(*grid[0].shape, -1), order, argument)
+        slopes = slopes.reshape(-1, slopes.shape[-1]) / (_GRID[1] - _GRID[0]) ** order
         return slopes.T @ slopes / len(slopes)
 
     def _rectified(self, others: list[Dual]) -> MonotoneSpline:

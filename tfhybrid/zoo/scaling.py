@@ -33,8 +33,9 @@ _BAND_PRIORS = tuple(Prior(band.prior, 1e-5, 1000.0) for band in BANDS)
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
 _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
-# The slope of a term in a scaled state is expected to be about this, as firmly as by one reading.
-_SLOPE = 1.0
+# In scaled units, a slope or a bend that `penalty` concerns is expected to be about this large, as
+# firmly as one reading would say so.
+_ROUGHNESS = 1.0
 
 
 def term_priors(network: TermNetwork) -> list[Prior]:
@@ -56,24 +57,27 @@ def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarr
 
 
 def penalty(dynamics: Dynamics, constants: np.ndarray) -> np.ndarray:
-    """Return an `Objective.penalty` against steep slopes of terms in the states.
+    """Return an `Objective.penalty` for what data leave open in terms of two arguments.
 
-    An experiment traces only a curve through the arguments of a term such as F(N, t). The slope
-    across that curve fits any data, yet decides whether the solution is stable.
+    An experiment traces only a curve through the arguments of F(N, t). The slope across that curve
+    fits any data, yet decides whether the solution is stable. Likewise nothing is measured between
+    two doses of G(t, dose), where units that serve the detail in time could swing freely.
     """
     system, frames, matrix = dynamics.system, dynamics.frames(constants), np.zeros((0, 0))
     for name, network in dynamics.networks.items():
-        states = [
-            index
-            for index in range(network.arity)
-            if any(names(call.arguments[index]) & set(system.states) for call in system.calls(name))
-        ]
-        if states and network.family.any():
+        orders = {}
+        for index in range(network.arity if network.family.any() else 0):
+            used = set().union(*(names(call.arguments[index]) for call in system.calls(name)))
+            if used & set(system.states):
+                orders[index] = 1
+            elif used & set(system.inputs) and "t" not in used:
+                orders[index] = 2
+        if orders:
             term = TermFunction(network, np.zeros(network.size), frames[name], (0, 0))
             begin = dynamics.begins[name]
             matrix = np.pad(matrix, (0, begin + network.size - len(matrix)))
-            matrix[begin:, begin:] = sum(map(term.steepness, states)) / _SLOPE**2
-    return matrix
+            matrix[begin:, begin:] = sum(map(term.roughness, orders, orders.values()))
+    return matrix / _ROUGHNESS**2
 
 
 def sizes_in(system: System, timeline: Timeline, readings: np.ndarray) -> dict[str, float]:
