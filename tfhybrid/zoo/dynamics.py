@@ -161,6 +161,12 @@ class Bound:
         scope = self.scope({**variables, **states})
         return pack([scope(tree) for tree in trees.values()], state)
 
+    def outputs(self, variables: Mapping[str, Dual], state: tf.Tensor) -> tf.Tensor:
+        """Return a packed state followed by the observed columns."""
+        if not self.system.observed:
+            return state
+        return tf.concat([state, self.evaluate(self.system.observed, variables, state)], axis=1)
+
 
 def _in_precision(term: TermFunction, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
     return lambda arguments: term([x.cast(precision) for x in arguments]).cast(tf.float64)

@@ -115,9 +115,7 @@ class PaperLoss:
         state, outputs, here, end = tf.split(values, self._counts)
 
         outputs = (outputs + self._readings.offset)[..., None]
-        if system.observed:
-            observed = bound.evaluate(system.observed, variables(self._readings), outputs)
-            outputs = tf.concat([outputs, observed], axis=1)
+        outputs = bound.outputs(variables(self._readings), outputs)
         picks = self._site * len(system.outputs) + study.output
         errors = tf.gather(tf.reshape(outputs, [-1]), picks) - study.readings.raw
 

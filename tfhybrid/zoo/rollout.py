@@ -190,16 +190,11 @@ class _Rollout:
         state = tf.where(
             first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state
         )
-        outputs = self.outputs(here, state)
+        outputs = bound.outputs(here, state)
         if passed:
             outputs = tf.concat([outputs, self.passed(entry, passing, *passed)], axis=1)
         state = node.keep[..., None] * state + self.as_value(node.add)
         return outputs, state, tf.where(first > 0, longest, h), used
-
-    def outputs(self, variables: dict[str, Dual], state: tf.Tensor) -> tf.Tensor:
-        if not self.system.observed:
-            return state
-        return tf.concat([state, self.bound.evaluate(self.system.observed, variables, state)], 1)
 
     def passed(self, entry: tf.Tensor, passing: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
         """Return the outputs `[lanes, passing * outputs, 1 + width]` at the passing times."""
@@ -207,7 +202,8 @@ class _Rollout:
         elapsed = tf.reshape(passing, [-1, 1])
         there = variables(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
         states = tf.reshape(states, [-1, len(self.system.states), 1 + self.width])
-        return tf.reshape(self.outputs(there, states), [tf.shape(entry)[0], -1, 1 + self.width])
+        outputs = self.bound.outputs(there, states)
+        return tf.reshape(outputs, [tf.shape(entry)[0], -1, 1 + self.width])
 
     def read(self, entry: tf.Tensor) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
         """Return a node, its initial values' unknowns, and a function from time and inputs to all

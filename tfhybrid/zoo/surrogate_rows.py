@@ -83,11 +83,7 @@ class _Residuals:
         identity = np.eye(self.states)[..., None]
 
         state = self.seeded(self.surrogate(readings, readings.basis) + readings.added)
-        if system.observed:
-            state = tf.concat(
-                [state, bound.evaluate(system.observed, self.variables(readings), state)], 1
-            )
-        outputs = self.in_weights(state, readings, 0.0)
+        outputs = self.in_weights(bound.outputs(self.variables(readings), state), readings, 0.0)
 
         state = self.seeded(self.surrogate(inside, inside.basis))
         slope = self.surrogate(inside, inside.other) - inside.added
