@@ -85,3 +85,21 @@ def test_lognormal_errors_are_those_of_a_line_through_the_logarithms():
     rate, lower, upper = model.estimates().loc["r"]
     assert rate == pytest.approx(slope, rel=2e-3)
     assert (upper - lower) / 2 / 1.96 == pytest.approx(covariance[0, 0] ** 0.5, rel=0.05)
+
+
+def test_a_threshold_between_two_doses_is_not_smoothed_away():
+    time = np.linspace(0, 4e4, 140)
+
+    def wells(doses):
+        dose, t = np.repeat(doses, len(time)), np.tile(time, len(doses))
+        limit = np.log(2000) - 3.75 * dose**4 / (dose**4 + 3e-7**4)
+        volume = np.exp(limit + (np.log(100) - limit) * np.exp(-4e-5 * t))
+        return pd.DataFrame(
+            {"experiment": np.arange(len(t)) // len(time), "time": t, "c": dose, "V": volume}
+        )
+
+    seen, unseen = wells(np.repeat([0, 3e-8, 1e-7, 2e-7, 4e-7, 1e-6, 3e-6], 2)), wells([3e-7])
+    seen["V"] *= np.exp(np.random.default_rng(0).normal(0, 0.15, len(seen)))
+    model = UDE({"V": "V*g(V, c)"}, hidden={"g": {}}, inputs=["c"], noise={"V": "lognormal"})
+    model.fit(seen, verbose=0)
+    np.testing.assert_allclose(model.simulate(unseen)["V"], unseen["V"], rtol=0.15)

@@ -61,16 +61,20 @@ def penalty(dynamics: Dynamics, constants: np.ndarray) -> np.ndarray:
 
     An experiment traces only a curve through the arguments of F(N, t). The slope across that curve
     fits any data, yet decides whether the solution is stable. Likewise nothing is measured between
-    two doses of G(t, dose), where units that serve the detail in time could swing freely.
+    two doses of G(t, dose), where units that serve the detail in time could swing freely. That
+    prior blurs a threshold in the dose, so terms that do not read the clock go without it.
     """
     system, frames, matrix = dynamics.system, dynamics.frames(constants), np.zeros((0, 0))
     for name, network in dynamics.networks.items():
         orders = {}
-        for index in range(network.arity if network.family.any() else 0):
-            used = set().union(*(names(call.arguments[index]) for call in system.calls(name)))
+        arguments = [
+            set().union(*(names(call.arguments[index]) for call in system.calls(name)))
+            for index in range(network.arity if network.family.any() else 0)
+        ]
+        for index, used in enumerate(arguments):
             if used & set(system.states):
                 orders[index] = 1
-            elif used & set(system.inputs) and "t" not in used:
+            elif used & set(system.inputs) and "t" in arguments[1 - index] - used:
                 orders[index] = 2
         if orders:
             term = TermFunction(network, np.zeros(network.size), frames[name], (0, 0))
