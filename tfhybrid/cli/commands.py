@@ -10,7 +10,7 @@ from tfhybrid import zoo
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.report.files import as_csv, staged
 from tfhybrid.zoo import drug_action
-from tfhybrid.zoo.ode_model import ODEModel
+from tfhybrid.zoo.equation_model import EquationModel
 
 _ESTIMATES_SHOWN = 12
 _DEMO_LAW, _DEMO_NOISE = "norton_simon", 0.03
@@ -44,7 +44,7 @@ def simulate(path: Path, table: Path) -> None:
         model = keras.saving.load_model(path.resolve(strict=True), compile=False)
     except Exception as error:  # Keras raises many kinds for a damaged file
         raise InputError(f"Cannot load {path} as a fitted model: {error}") from None
-    if not isinstance(model, ODEModel):
+    if not isinstance(model, EquationModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
     predicted = model.simulate(table, skip_empty=True)
     skipped = predicted[predicted[model.system.states[0]].isna()]
@@ -72,6 +72,6 @@ def demo(out: Path) -> None:
     print(f"Mean squared error of G against the truth: {error:.1e}. Wrote {out / 'demo.png'}.")
 
 
-def _warn(model: ODEModel) -> None:
+def _warn(model: EquationModel) -> None:
     for finding in model.diagnose():
         print(finding, file=sys.stderr)

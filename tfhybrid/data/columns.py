@@ -36,6 +36,7 @@ class Schema:
     linear: tuple[bool, ...]
     start: float | str | None
     has_initial: bool
+    spatial: bool = False
 
 
 class Columns:
@@ -44,19 +45,20 @@ class Columns:
     def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
         self._frame = frame
         own = (*schema.outputs, *schema.inputs)
+        space = ("x",) if schema.spatial else ()
         self._found: dict[str, object] = {}
         self.unused: list[object] = []
         for column in frame.columns:
             name = str(column).strip()
-            if name not in own and name.lower() in TABLE_COLUMNS:
+            if name not in own and name.lower() in (*TABLE_COLUMNS, *space):
                 name = name.lower()
             if name in self._found or (not frame.columns.is_unique and column in self.unused):
                 raise InputError(f"The table has two columns named {name!r}.")
-            if name in (*own, *TABLE_COLUMNS):
+            if name in (*own, *TABLE_COLUMNS, *space):
                 self._found[name] = column
             else:
                 self.unused.append(column)
-        for name in ("time", *schema.inputs):
+        for name in ("time", *space, *schema.inputs):
             if name not in self:
                 others = suggest(name, map(str, self.unused or frame.columns))
                 raise InputError(f"The table needs a column {name!r}. {others}")
@@ -97,9 +99,9 @@ class Columns:
         if name not in self:
             return np.full(len(self._frame), -1), []
         codes, found = pd.factorize(self._frame[self._found[name]])
-        texts = [_label(label) for label in found]
+        texts = [label(value) for value in found]
         labels = sorted(set(texts) - {""})
-        index = {label: i for i, label in enumerate(labels)}
+        index = {text: i for i, text in enumerate(labels)}
         return np.array([index.get(text, -1) for text in texts] + [-1])[codes], labels
 
     def refuse(self, wrong: np.ndarray, problem: str) -> None:
@@ -135,5 +137,6 @@ class Columns:
                 )
 
 
-def _label(value: object) -> str:
+def label(value: object) -> str:
+    """Return a cell as the text that names an experiment or a state."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

@@ -7,13 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from tfhybrid.data.columns import label
 from tfhybrid.errors import InputError, suggest
 
 # A network's weights each cost a column of the Jacobian; these stop a slip such as units=10**6.
 MAX_UNITS = 512
 MAX_LAYERS = 16
+# Of a grid in space. Far beyond any image of a chip.
+MAX_NODES = 100_000
 
 
 def _number(value: Any) -> Any:
@@ -128,6 +131,9 @@ def _either(first: type | tuple[type, ...]) -> Discriminator:
     return Discriminator(lambda value: "<a>" if isinstance(value, first) else "<b>")
 
 
+Value = Annotated[Annotated[str, Tag("<a>")] | Annotated[Real, Tag("<b>")], _either(str)]
+
+
 def _held(inputs: Any) -> Any:
     if isinstance(inputs, Mapping):
         return inputs
@@ -147,9 +153,7 @@ class Description(_Checked):
     ] = {}
     hidden: dict[str, TermSpec] = {}
     inputs: Annotated[dict[str, Literal["hold", "linear"]], BeforeValidator(_held)] = {}
-    initial: dict[
-        str, Annotated[Annotated[str, Tag("<a>")] | Annotated[Real, Tag("<b>")], _either(str)]
-    ] = {}
+    initial: dict[str, Value] = {}
     start: (
         Annotated[
             Annotated[Literal["first"], Tag("<a>")] | Annotated[Real, Tag("<b>")], _either(str)
@@ -161,3 +165,62 @@ class Description(_Checked):
     seed: Annotated[int, Field(ge=0)] = 0
     recipe: Literal["default", "paper"] = "default"
     paper_section: Annotated[Literal["3.2", "3.3", "3.4"], BeforeValidator(_text)] = "3.2"
+
+    def with_units(self, units: tuple[int, ...]) -> Self:
+        """Return a copy in which each term that names no `units` has these."""
+        hidden = {
+            k: s.model_copy(update={"units": s.units or units}) for k, s in self.hidden.items()
+        }
+        return self.model_copy(update={"hidden": hidden})
+
+
+class FluxSpec(_Checked):
+    """The total flux through a wall, outward positive."""
+
+    flux: Value
+
+
+def _pair(value: Any) -> Any:
+    if not isinstance(value, list | tuple | np.ndarray) or len(value) != 2:
+        raise ValueError(f"expected [left, right], got {value!r:.80}")
+    return value
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError(f"the left wall ({ends[0]:g}) must be below the right one ({ends[1]:g})")
+    return ends
+
+
+Side = Annotated[
+    Annotated[FluxSpec, Tag("<a>")] | Annotated[Value, Tag("<b>")], _either((Mapping, FluxSpec))
+]
+Sides = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
+Ends = Annotated[tuple[Real, Real], BeforeValidator(_pair), AfterValidator(_ordered)]
+Label = Annotated[str, BeforeValidator(label)]
+
+
+class FieldDescription(Description):
+    """A system of partial differential equations in one dimension.
+
+    Walls and the domain are given once, or for each experiment's label.
+    """
+
+    boundaries: dict[
+        str,
+        Annotated[
+            Annotated[dict[Label, Sides], Tag("<a>"), Field(min_length=1)]
+            | Annotated[Sides, Tag("<b>")],
+            _either(Mapping),
+        ],
+    ] = {}
+    domain: (
+        Annotated[
+            Annotated[dict[Label, Ends], Tag("<a>")] | Annotated[Ends, Tag("<b>")], _either(Mapping)
+        ]
+        | None
+    ) = None
+    constraints: dict[str, Annotated[Real, Field(gt=0)]] = {}
+    training: Literal["auto", "one_step", "rollout"] = "auto"
+    beta: Annotated[Real, Field(ge=0, le=1)] | None = None
+    nodes: Annotated[int, Field(ge=3, le=MAX_NODES)] | None = None

@@ -43,6 +43,10 @@ class Dual:
         tangent = None if self.tangent is None else tf.cast(self.tangent, dtype)
         return Dual(tf.cast(self.value, dtype), tangent)
 
+    def mapped(self, linear: Callable[[tf.Tensor], tf.Tensor]) -> Dual:
+        """Apply a linear function of the rows."""
+        return Dual(linear(self.value), None if self.tangent is None else linear(self.tangent))
+
     def through(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Dual:
         """Apply an elementwise TensorFlow function."""
         if self.tangent is None:
@@ -102,6 +106,16 @@ def maximum(left: Dual, right: Dual) -> Dual:
         return tf.cast(left.value >= right.value, left.value.dtype)
 
     return chain(tf.maximum(left.value, right.value), (left, share), (right, lambda: 1 - share()))
+
+
+def where(mask: tf.Tensor, inside: Dual, outside: Dual) -> Dual:
+    """Choose by rows, so that what is not chosen may be undefined."""
+    value = tf.where(mask, inside.value, outside.value)
+    if inside.tangent is None and outside.tangent is None:
+        return Dual(value)
+    zero = tf.zeros([], value.dtype)
+    tangents = (zero if d.tangent is None else d.tangent for d in (inside, outside))
+    return Dual(value, tf.where(mask, *tangents))
 
 
 def minimum(left: Dual, right: Dual) -> Dual:

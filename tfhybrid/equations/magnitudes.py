@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Call, Name, Node, Number, hidden_calls, walk
 
@@ -25,7 +26,8 @@ def magnitudes(system: System, seen: Mapping[str, float], rate: float) -> dict[s
 
     Args:
         system: The equations.
-        seen: Sizes that the table shows, for `t`, inputs, states and observed columns.
+        seen: Sizes that the table shows, for `t`, inputs, states and observed columns. Fields
+            also need `x`, and as `dx` a typical distance over which they change.
         rate: A typical relative rate of change, per unit of time.
     """
     statements = _Statements(system)
@@ -39,12 +41,21 @@ def magnitudes(system: System, seen: Mapping[str, float], rate: float) -> dict[s
             statements.equate(statements.of(state) + statements.number(rate), statements.form(tree))
         for name, tree in {**system.observed, **system.initial}.items():
             statements.equate(statements.of(name), statements.form(tree))
+        for wall in system.walls if isinstance(system, FieldSystem) else ():
+            speed = 0 if wall.fixed else statements.of("dx") + statements.number(rate)
+            statements.equate(statements.of(wall.field) + speed, statements.form(wall.tree))
         statements.solve()
     return dict(zip(statements.names, np.exp(statements.solution[:-1]).tolist(), strict=True))
 
 
 def must_not_vanish(system: System, term: str) -> bool:
-    """Say whether a term is no use at zero: a divisor, under a root, or times another term."""
+    """Say whether a term is no use at zero: a divisor, under a root, or times another term.
+
+    Nor is a diffusivity, which is unstable just below zero.
+    """
+    for flux in system.fluxes.values() if isinstance(system, FieldSystem) else ():
+        if flux.diffusivity and any(c.name == term for c in hidden_calls(flux.diffusivity)):
+            return True
     for node in (node for tree in system.trees for node in walk(tree) if isinstance(node, Call)):
         inside = [{call.name for call in hidden_calls(argument)} for argument in node.arguments]
         if node.name in ("/", "log", "sqrt") and term in inside[-1]:
@@ -62,6 +73,7 @@ class _Statements:
     def __init__(self, system: System) -> None:
         description = system.description
         self.names = ["t", *system.outputs, *system.inputs, *description.parameters, *system.arity]
+        self.names += ["x", "dx"] if system.spatial else []
         self._basis = np.eye(len(self.names) + 1)
         self._values = {**system.known, **{k: spec.guess for k, spec in system.fitted.items()}}
         self.solution = self._basis[-1]
@@ -104,6 +116,8 @@ class _Statements:
                 return first - forms[1]
             case "^":
                 return first * self._exponent(node.arguments[1])
+            case "dx":
+                return first - self.of("dx")
             case "sqrt":
                 return first / 2
             case "negate" | "abs":

@@ -32,10 +32,14 @@ _EXCERPT = 60
 
 @dataclass(frozen=True)
 class Expression:
-    """An expression as the user wrote it; `label` says where, for messages."""
+    """An expression as the user wrote it; `label` says where, for messages.
+
+    In a `spatial` one, `dx` is the derivative in space. Elsewhere it is a name like any other.
+    """
 
     label: str
     text: str
+    spatial: bool = False
 
     def error(self, position: int, problem: str) -> InputError:
         """Return an error that shows the text with a caret under `position`."""
@@ -135,5 +139,8 @@ class _Parser:
         if not self.take(")"):
             raise self.unexpected("an operator or ')'")
         if token.kind == "name":
-            return Call(token.text, tuple(inside), token.position)
+            derivative = self.expression.spatial and token.text == "dx"
+            if derivative and len(inside) > 1:
+                raise self.expression.error(token.position, "'dx' takes one argument.")
+            return Call(token.text, tuple(inside), token.position, operator=derivative)
         return inside[0]

@@ -9,8 +9,6 @@ from tfhybrid.equations.parser import NAME, Expression
 from tfhybrid.equations.tree import FUNCTIONS, Call, Name, Node, hidden_calls, names, walk
 from tfhybrid.errors import InputError, listing, suggest
 
-_RESERVED = {"t", *FUNCTIONS, *TABLE_COLUMNS}
-
 
 class System:
     """The checked equations of a model.
@@ -24,6 +22,10 @@ class System:
         arity: Hidden term to its number of arguments.
     """
 
+    spatial = False
+    coordinates: tuple[str, ...] = ("t",)
+    _reserved = frozenset({"t", *FUNCTIONS, *TABLE_COLUMNS})
+
     def __init__(self, description: Description) -> None:
         self.description = description
         self.states = tuple(description.equations)
@@ -34,15 +36,16 @@ class System:
         self.known = {k: v for k, v in parameters if not isinstance(v, ParameterSpec)}
         self.fitted = {k: v for k, v in parameters if isinstance(v, ParameterSpec)}
         self.varying = tuple(name for name, spec in self.fitted.items() if spec.per_experiment)
-        self._variables = ("t", *self.states, *description.parameters, *self.inputs)
+        self._variables = (*self.coordinates, *self.states, *description.parameters, *self.inputs)
         self._check_declarations()
-        _check_keys("initial", description.initial, self.states, "a state")
-        _check_keys("noise", description.noise, self.outputs, "a state or an observed column")
+        check_keys("initial", description.initial, self.states, "a state")
+        check_keys("noise", description.noise, self.outputs, "a state or an observed column")
 
         self.arity: dict[str, int] = {}
         self.rates = self._parse("the equation for", description.equations.items())
         self.observed = self._parse("the observed column", description.observed.items())
         self.initial = _in_order(self._parse("the initial value of", description.initial.items()))
+        self._parse_rest()
         self._check_all_is_used()
 
     @property
@@ -60,11 +63,15 @@ class System:
             linear=tuple(rule == "linear" for rule in description.inputs.values()),
             start=description.start,
             has_initial=bool(self.initial),
+            spatial=self.spatial,
         )
 
     def calls(self, term: str) -> list[Call]:
         """Return every call of a hidden term."""
         return [call for tree in self.trees for call in hidden_calls(tree) if call.name == term]
+
+    def _parse_rest(self) -> None:
+        """Parse the expressions that only a subclass has."""
 
     def _check_declarations(self) -> None:
         description = self.description
@@ -76,7 +83,7 @@ class System:
                         f"{key}: {name!r} is not a name. A name is a letter followed by letters, "
                         "digits or underscores."
                     )
-                if name in _RESERVED:
+                if name in self._reserved:
                     raise InputError(f"{key}: the name {name!r} is reserved. Choose another.")
                 if name in roles:
                     raise InputError(f"{name!r} is declared in both {roles[name]} and {key}.")
@@ -88,7 +95,7 @@ class System:
     def _parse(self, role: str, texts: Iterable[tuple[str, str | float]]) -> dict[str, Node]:
         trees = {}
         for name, text in texts:
-            expression = Expression(f"{role} {name}", str(text))
+            expression = Expression(f"{role} {name}", str(text), self.spatial)
             trees[name] = expression.parse()
             for node in walk(trees[name]):
                 if isinstance(node, Name | Call) and (problem := self._problem(node)):
@@ -109,6 +116,8 @@ class System:
             return None
         if name in self._variables:
             return f"{name!r} is not a function. A product needs '*'."
+        if name == "dx" and name not in functions:
+            return "a derivative in space needs the model PGNNIV."
         if name not in functions:
             return (
                 f"unknown function {name!r}. {suggest(name, functions)} "
@@ -127,7 +136,7 @@ class System:
             raise InputError(f"No expression uses {listing(unused)}, so it cannot be fitted.")
 
 
-def _check_keys(key: str, given: Iterable[str], allowed: Collection[str], role: str) -> None:
+def check_keys(key: str, given: Iterable[str], allowed: Collection[str], role: str) -> None:
     for name in given:
         if name not in allowed:
             raise InputError(f"{key}: {name!r} is not {role}. {suggest(name, allowed)}")

@@ -26,7 +26,7 @@ class Name:
 
 @dataclass(frozen=True)
 class Call:
-    """An operator (`+ - * / ^`, `negate`), a built-in function or a hidden term."""
+    """An operator (`+ - * / ^`, `negate`, `dx`), a built-in function or a hidden term."""
 
     name: str
     arguments: tuple[Node, ...]
@@ -54,6 +54,17 @@ def walk(node: Node) -> Iterator[Node]:
 def names(node: Node) -> set[str]:
     """Return the variables that an expression reads."""
     return {part.name for part in walk(node) if isinstance(part, Name)}
+
+
+def is_derivative(node: Node) -> bool:
+    return isinstance(node, Call) and node.operator and node.name == "dx"
+
+
+def derivative_order(node: Node) -> int:
+    """Return how deeply `dx` is nested in an expression."""
+    if not isinstance(node, Call):
+        return 0
+    return is_derivative(node) + max(map(derivative_order, node.arguments))
 
 
 def hidden_calls(node: Node) -> list[Call]:

@@ -4,6 +4,7 @@ Shapes are as in `stages`.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,7 @@ from tfhybrid.layers.butcher import TABLES
 from tfhybrid.layers.stages import Rate, Step, explicit_step, implicit_step
 
 # The error is relative to a state's value, down to this fraction of its typical size.
-_RELATIVE_DOWN_TO = 1e-6
+RELATIVE_DOWN_TO = 1e-6
 # Derivatives only steer the fit and size the bands, so they may be this rough. They do need
 # watching: at an equilibrium the values alone would allow steps of any size.
 _DERIVATIVE_TOLERANCE = 1e-3
@@ -42,6 +43,8 @@ class Integrator:
     sizes: tf.Tensor
     budget: tf.Tensor
 
+    error_order: ClassVar[int] = 5
+
     def advance(
         self,
         state: tf.Tensor,
@@ -68,12 +71,13 @@ class Integrator:
                 to_next = tf.where(passing > t, passing - t, left)
                 step = tf.minimum(step, tf.reduce_min(to_next, axis=1, keepdims=True))
             moved, error, within = self._step(t, state, step)
-            miss = tf.abs(error) / self._allowed(tf.maximum(tf.abs(state), tf.abs(moved)))
+            miss = self._miss(state, moved, error)
             miss = tf.where(miss >= 0, miss, tf.constant(np.inf, state.dtype))
             miss = tf.reduce_max(miss, axis=[1, 2], keepdims=True)
             active = left > 0
             good = active & (miss <= 1)
-            proposed = step * tf.clip_by_value(_SAFETY * miss**-0.2, _SHRINK, _GROW)
+            factor = _SAFETY * miss ** (-1 / self.error_order)
+            proposed = step * tf.clip_by_value(factor, _SHRINK, _GROW)
             # A step that was cut short to meet an event says nothing against the longer one.
             h = tf.where(~active | (good & (step < h)), tf.maximum(h, proposed), proposed)
             lost = ~good & active & (~(h > _SMALLEST_STEP * (t + _SMALLEST_STEP * duration)))
@@ -91,9 +95,13 @@ class Integrator:
             start.append(state[:, None] + tf.zeros_like(passing)[..., None])
         return tuple(tf.while_loop(lambda t, *_: tf.reduce_any(t < duration), attempt, start)[1:])
 
+    def _miss(self, state: tf.Tensor, moved: tf.Tensor, error: tf.Tensor) -> tf.Tensor:
+        """Return a step's errors as multiples of what is allowed."""
+        return tf.abs(error) / self._allowed(tf.maximum(tf.abs(state), tf.abs(moved)))
+
     def _allowed(self, size: tf.Tensor) -> tf.Tensor:
         values = np.arange(size.shape[-1]) == 0
-        floor = self.sizes * np.where(values, _RELATIVE_DOWN_TO, 1.0)
+        floor = self.sizes * np.where(values, RELATIVE_DOWN_TO, 1.0)
         return (size + floor) * (self.tolerance * values + _DERIVATIVE_TOLERANCE * ~values)
 
     def _step(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> Step:

@@ -36,6 +36,8 @@ class HiddenTerm(Float64Layer):
         0.0
     """
 
+    sharp = False  # as in `TermNetwork`
+
     def __init__(
         self,
         min: float | None = None,
@@ -54,7 +56,7 @@ class HiddenTerm(Float64Layer):
         self.seed = seed
 
     def build(self, input_shape: Any) -> None:
-        self.network = TermNetwork(self.spec, input_shape[-1])
+        self.network = TermNetwork(self.spec, input_shape[-1], sharp=self.sharp)
         self.kernel = self.add_weight(
             name="kernel", shape=(self.network.size,), initializer="zeros"
         )

@@ -11,6 +11,7 @@ from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.system import System
 from tfhybrid.layers.base import Float64Layer, register
 from tfhybrid.layers.hidden_term import HiddenTerm
+from tfhybrid.layers.nodal_mlp import NodalMLP
 from tfhybrid.layers.parameter import Parameter
 
 
@@ -22,10 +23,9 @@ def unknown_layers(system: System, dtype: Any) -> tuple[list[HiddenTerm], list[P
         return f"{kind}_{given if re.fullmatch(r'[A-Za-z0-9_]+', given) else index}"
 
     terms, seed = [], system.description.seed
+    term = NodalMLP if system.spatial else HiddenTerm
     for i, (given, spec) in enumerate(system.description.hidden.items()):
-        terms.append(
-            HiddenTerm(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given))
-        )
+        terms.append(term(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given)))
         terms[-1].build((None, system.arity[given]))
     parameters = []
     for i, (given, fitted) in enumerate(system.fitted.items()):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual, chain, with_slope
 from tfhybrid.layers.monotone import KNOTS, MonotoneSpline
-from tfhybrid.layers.term_network import Axis, TermNetwork
+from tfhybrid.layers.term_network import BANDS, Axis, TermNetwork
 
 # Places along each scaled argument, about two for each of the steepest units' widths.
 _GRID = np.linspace(-1, 1, 25)
@@ -111,7 +111,7 @@ class TermFunction:
 
     def _raw(self, scaled: list[_Scaled]) -> Dual:
         """Evaluate the unconstrained network. Its derivatives are one backward pass, by hand."""
-        broad = self._network.band == 0
+        broad = np.isin(self._network.band, (0, len(BANDS)))
         seen = [tf.where(broad, x.plain, x.warped) for x in scaled]
         layer = sum(map(operator.mul, seen, self._first), self._biases[0])
         layer = tf.reshape(layer, [-1, len(broad)])
@@ -153,7 +153,13 @@ class TermFunction:
             return with_slope(keras.activations.get(self._spec.activation), x)
         # XLA's own derivative of tanh evaluates a second transcendental function.
         y = tf.tanh(x)
-        return y, 1 - tf.square(y)
+        if not self._network.sharp:
+            return y, 1 - tf.square(y)
+        # A kink is a step times the distance from its centre.
+        kink = np.arange(x.shape[1]) >= x.shape[1] - self._network.sharp // 2
+        gain = tf.math.divide_no_nan(tf.cast(kink, x.dtype), self._first[0])
+        factor = x * gain + ~kink
+        return y * factor, (1 - tf.square(y)) * factor + y * gain
 
     def _bounded(self, raw: Dual) -> Dual:
         low, high = self._spec.min, self._spec.max

@@ -20,6 +20,9 @@ class Band(NamedTuple):
 # The evidence sets each band's prior, so that a gentle bend and a sharp feature each get as much
 # freedom as the data ask for. Each band is about three times as steep as the last.
 BANDS = (Band(0.5, 4, 3.0), Band(1.2, 5, 0.3), Band(3.0, 8, 0.1), Band(7.0, 15, 0.01))
+# A term of fields has a few spare units beyond those, which a fit may move to where it needs them.
+# The first half are steps, and the others kinks.
+SHARP = Band(12.0, 8, 0.3)
 # Groups of weights that share a prior; the bands of each family follow.
 OFFSET, LINEAR, INNER, FIRST_BAND = range(4)
 
@@ -44,7 +47,7 @@ class Axis(NamedTuple):
     """How an argument `x` is taken to about [-1, 1], in two ways.
 
     `warped = (asinh(x / knee) - centre) / width` resolves small values. `plain = gain x + shift +
-    mix warped` feeds the linear part and the broadest band.
+    mix warped` feeds the linear part, the broadest band and the spare units.
     """
 
     knee: Any
@@ -68,9 +71,11 @@ class TermNetwork:
     A fixed layer of two arguments has three families of units, each with its own bands: family 0
     sees both arguments, and families 1 and 2 one each. The evidence can then drop an argument, or
     the interplay of the two.
+
+    With `sharp`, a fixed tanh layer of one argument ends in spare units, unless it is monotone.
     """
 
-    def __init__(self, spec: TermSpec, arity: int, inner: bool = True) -> None:
+    def __init__(self, spec: TermSpec, arity: int, inner: bool = True, sharp: bool = False) -> None:
         self.spec, self.arity = spec, arity
         covered = not spec.units and arity <= _MOST_COVERED
         self.adaptive = inner and not covered
@@ -78,10 +83,12 @@ class TermNetwork:
         families = [spec.units[0] if spec.units else shares[-1]]
         if covered and arity > 1:
             families = [shares[-1] * arity**2, *[shares[-1]] * arity]
-        self.units = spec.units or (int(sum(families)),)
+        plain = arity == 1 and spec.activation == "tanh" and not spec.monotone
+        self.sharp = SHARP.units * (sharp and covered and plain)
+        self.units = spec.units or (int(sum(families)) + self.sharp,)
         places = np.concatenate([(np.arange(count) + 0.5) / count for count in families])
-        self.band = np.searchsorted(shares / shares[-1], places)
-        self.family = np.repeat(range(len(families)), families)
+        self.band = np.searchsorted(shares / shares[-1], np.append(places, [2] * self.sharp))
+        self.family = np.repeat([*range(len(families)), 0], [*families, self.sharp])
         self._kind = self.band + len(BANDS) * self.family
         self.fans = list(itertools.pairwise((arity, *self.units)))
         layers = [size for rows, columns in self.fans for size in (rows * columns, columns)]
@@ -123,6 +130,12 @@ class TermNetwork:
         base = self._base(np.random.default_rng(seed), offset)
         return np.concatenate([base, *axes, [min(scale, high - low)]])
 
+    def place_sharp(self, frame: np.ndarray, centres: np.ndarray, slopes: np.ndarray) -> None:
+        """Move the spare units along the plain axis, in place."""
+        slope_end, bias_end = np.cumsum(self.parts)[3:]
+        frame[slope_end - self.sharp : slope_end] = slopes
+        frame[bias_end - self.sharp : bias_end] = -slopes * centres
+
     def widened(self, kernel: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Take weights that were saved in format 1, with family 0 alone, to the same function."""
         kept = self.family == 0
@@ -144,7 +157,7 @@ class TermNetwork:
         direction *= np.sign(direction[0]) / np.linalg.norm(direction, axis=0)
         alone = self.family > 0
         direction[:, alone] = np.eye(self.arity)[:, self.family[alone] - 1]
-        slope = np.take([band.slope for band in BANDS], self.band)
+        slope = np.take([band.slope for band in (*BANDS, SHARP)], self.band)
         counts = np.bincount(self._kind)
         centre = np.concatenate([(np.arange(n) + rng.uniform(0.4, 0.6, n)) / n for n in counts])
         layers = [slope * direction, (slope + _OVERHANG) * (1 - 2 * centre)]

@@ -17,11 +17,18 @@ _STEPS_PER_CALL = 100
 class Adam:
     """Moves a problem's point, given a form of its `gradient` that XLA can compile whole."""
 
-    def __init__(self, problem: Differentiable, gradient: Callable[..., Any]) -> None:
-        self._problem, self._gradient, self._optimizer = problem, gradient, keras.optimizers.Adam()
+    def __init__(
+        self, problem: Differentiable, gradient: Callable[..., Any], **settings: float
+    ) -> None:
+        self._problem, self._gradient = problem, gradient
+        self._optimizer = keras.optimizers.Adam(**settings)
         self._position = keras.Variable(problem.point, dtype="float64")
         self._optimizer.build([self._position])
         self._compiled = tf.function(self._steps, jit_compile=True, autograph=False)
+
+    @property
+    def steps_taken(self) -> tf.Tensor:
+        return tf.identity(self._optimizer.iterations.value)
 
     def run(
         self, weighing: Any, steps: int, enough: float, allowance: Callable[[], int]

@@ -110,7 +110,7 @@ class LeastSquaresModel(keras.Model):
 
         def publish(stop: Stop = Stop.INTERRUPTED) -> None:
             self.stop_reason = stop
-            self._adopt(problem)
+            self._adopt(trainer.problem)
 
         self.stop_training = False
         listeners.on_train_begin()

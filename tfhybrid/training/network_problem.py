@@ -66,14 +66,8 @@ class NetworkProblem(Problem):
 
     def warm_up(self) -> Generator[None, None, None]:
         """Keep the priors wide at first: untrained weights look useless, and would be pruned."""
-        least, priors = self._least, np.arange(len(self._least)) >= 2 * len(self.readings.noise)
-        self._least = np.where(priors, self.variances, least)
-        self.refresh()
-        try:
+        with self.priors_held(both_ways=False):
             yield
-        finally:
-            self._least = least
-            self.refresh()
 
     def _rows(self, point: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         model = self._model

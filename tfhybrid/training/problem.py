@@ -1,7 +1,8 @@
 """What a model must say to be trained: its readings, its priors and its predictions."""
 
 import abc
-from collections.abc import Generator, Sequence
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -97,6 +98,10 @@ class Problem(abc.ABC):
         """Pose easier problems that lead to this one, pausing at each while it is solved."""
         yield from ()
 
+    def successor(self) -> "Problem | None":
+        """Return another problem to solve instead, if the warm-up has shown the need."""
+        return None
+
     def strengthen(self) -> bool:
         """Change to a program that copes better, if there is one."""
         return False
@@ -180,6 +185,20 @@ class Problem(abc.ABC):
         for variances, deviation in limits:
             variances[own] = units * deviation**2
         self.refresh()
+
+    @contextlib.contextmanager
+    def priors_held(self, both_ways: bool) -> Iterator[None]:
+        """Keep the priors from narrowing for a while and, with `both_ways`, from widening."""
+        limits = self._least, self._most
+        priors = np.arange(len(self.variances)) >= len(self._noise_units)
+        self._least = np.where(priors, self.variances, self._least)
+        self._most = np.where(priors & both_ways, self.variances, self._most)
+        self.refresh()
+        try:
+            yield
+        finally:
+            self._least, self._most = limits
+            self.refresh()
 
     def variances_of(self, predicted: np.ndarray) -> np.ndarray:
         """Return `variances` with the noise scaled to the errors of some other predictions."""

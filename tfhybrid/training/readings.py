@@ -26,6 +26,8 @@ class Readings:
     channel: np.ndarray
     block: np.ndarray
     noise: tuple[str, ...]
+    # A rising number for each run of neighbours, if those are not a channel's readings in a block.
+    runs: np.ndarray | None = None
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -50,6 +52,11 @@ class Readings:
         """The readings on the scale that they are fitted on."""
         return self.linked(self.raw)
 
+    def subset(self, kept: np.ndarray) -> "Readings":
+        return Readings(
+            self.raw[kept], self.channel[kept], self.block[kept], self.noise, self.series[kept]
+        )
+
     def linked(self, raw: np.ndarray) -> np.ndarray:
         """Take a number per reading from the user's units to the scale of `value`."""
         logged = self.knee > 0
@@ -61,8 +68,8 @@ class Readings:
 
     @cached_property
     def series(self) -> np.ndarray:
-        """A number for each run of readings of one channel in one block."""
-        return self.block * len(self.noise) + self.channel
+        """A number for each run of readings that are each other's neighbours."""
+        return self.block * len(self.noise) + self.channel if self.runs is None else self.runs
 
     @cached_property
     def slots(self) -> np.ndarray:

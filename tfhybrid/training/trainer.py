@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -35,18 +35,12 @@ class Trainer:
 
     def newton(self) -> Iterations:
         """Warm up, then take Levenberg–Marquardt steps."""
-        problem, minimise = self.problem, levenberg_marquardt.minimise
-        self._set_rough(True)
-        stages = problem.warm_up()
-        try:
-            for _ in stages:
-                end = min(self.iterations + _WARM_UP_ITERATIONS, self._max_iterations)
-                stage = minimise(problem, functools.partial(self._until, end), rough=True)
-                yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
-        finally:
-            stages.close()
-            self._set_rough(False)
-        return (yield from self.robustly(lambda: minimise(problem, self.allowance)))
+        yield from self._warm_up()
+        while successor := self.problem.successor():
+            self.problem = successor
+            yield from self._warm_up()
+        minimise = functools.partial(levenberg_marquardt.minimise, self.problem, self.allowance)
+        return (yield from self.robustly(minimise))
 
     def robustly(self, optimise: Callable[[], Iterations]) -> Iterations:
         """Optimise until the readings that are set aside no longer change."""
@@ -87,6 +81,19 @@ class Trainer:
         """Return how many iterations an optimiser may run ahead of its logs."""
         left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)
         return 1 if self._watched else left
+
+    def _warm_up(self) -> Iterator[Logs]:
+        self._set_rough(True)
+        stages = self.problem.warm_up()
+        try:
+            for _ in stages:
+                end = min(self.iterations + _WARM_UP_ITERATIONS, self._max_iterations)
+                allowance = functools.partial(self._until, end)
+                stage = levenberg_marquardt.minimise(self.problem, allowance, rough=True)
+                yield from ({} for _ in itertools.islice(stage, _WARM_UP_ITERATIONS))
+        finally:
+            stages.close()
+            self._set_rough(False)
 
     def _epoch(self, iterations: Iterations, progress: Progress) -> tuple[Logs, Stop | None]:
         while True:

@@ -1,11 +1,13 @@
 """The models, and a module of simulators for each family of presets."""
 
-from tfhybrid.zoo import damage_response, dose_response, drug_action, net_proliferation
+from tfhybrid.zoo import damage_response, dose_response, drug_action, go_or_grow, net_proliferation
 from tfhybrid.zoo.model_files import from_file, from_preset, presets
+from tfhybrid.zoo.pgnniv import PGNNIV
 from tfhybrid.zoo.ude import UDE
 from tfhybrid.zoo.upinn import UPINN
 
 __all__ = [
+    "PGNNIV",
     "UDE",
     "UPINN",
     "damage_response",
@@ -13,6 +15,7 @@ __all__ = [
     "drug_action",
     "from_file",
     "from_preset",
+    "go_or_grow",
     "net_proliferation",
     "presets",
 ]

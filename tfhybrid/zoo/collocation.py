@@ -16,7 +16,8 @@ from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 from tfhybrid.zoo import surrogate_rows
 from tfhybrid.zoo.mesh import Mesh, Points
-from tfhybrid.zoo.shooting import Shooting, Solution
+from tfhybrid.zoo.shooting import Shooting
+from tfhybrid.zoo.solution import ODESolution
 from tfhybrid.zoo.surrogate_rows import Sites
 
 # Twice as many collocation points as weights, crowded toward the ends and most toward the start.
@@ -67,7 +68,7 @@ class Collocation(Problem):
             "by zero or the logarithm of a value near zero, or fit a UDE."
         )
 
-    def solution(self) -> Solution:
+    def solution(self) -> ODESolution:
         shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
         local = local.reshape(self.unknowns.local.shape)[:, : self.dynamics.local]
         measured = self.readings.measured
@@ -118,7 +119,7 @@ class Collocation(Problem):
     def _move_to(self, mesh: Mesh) -> None:
         self._lay_out(mesh, self.solution(), self._states_at(mesh.spread(COLLOCATION), mesh))
 
-    def _lay_out(self, mesh: Mesh, start: Solution, states: np.ndarray) -> None:
+    def _lay_out(self, mesh: Mesh, start: ODESolution, states: np.ndarray) -> None:
         """Pose the problem on a mesh, with a surrogate near `states` at the collocation points."""
         self.mesh, study, known = mesh, self.study, self.integrated.unknowns
         count, pieces = len(study.system.states), mesh.rank.max() + 1

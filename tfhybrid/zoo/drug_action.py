@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from tfhybrid.data.files import Table
 from tfhybrid.errors import InputError, suggest
 from tfhybrid.zoo import synthetic
+from tfhybrid.zoo.equation_model import EquationModel
 from tfhybrid.zoo.model_files import from_preset
-from tfhybrid.zoo.ode_model import ODEModel
 
 Law = Callable[[Any], Any]
 LAWS: dict[str, Law] = {
@@ -75,7 +75,7 @@ def simulate_untreated(noise: float = 0.0, seed: int = 0) -> pd.DataFrame:
 
 def two_step(
     untreated: Table, treated: Table, verbose: int = 0, **overrides: Any
-) -> tuple[ODEModel, ODEModel]:
+) -> tuple[EquationModel, EquationModel]:
     """Fit `beta` to untreated growth, then learn G with `beta` held at that value.
 
     Returns both fitted models. `overrides` are those of the `drug_action` preset; its `model`,
@@ -83,7 +83,8 @@ def two_step(
     """
     action = from_preset("drug_action", **overrides)
     given = action.system.description
-    growth = type(action)(
+    kind: Any = type(action)
+    growth = kind(
         {"N": "beta*N*(1 - N)"},
         parameters={"beta": {"guess": 0.5, "min": 0}},
         noise={name: kind for name, kind in given.noise.items() if name == "N"},
@@ -98,7 +99,7 @@ def two_step(
     return growth, action
 
 
-def ratio(model: ODEModel, times: ArrayLike) -> pd.DataFrame:
+def ratio(model: EquationModel, times: ArrayLike) -> pd.DataFrame:
     """Read G(N) off a fitted `drug_action_ratio` model, as its kill over its concentration.
 
     Returns `time`, `N`, `C`, `kill` and `G`, along the fitted experiment.

@@ -27,12 +27,16 @@ class Dynamics:
 
     Args:
         inner: Whether the inner layers of adaptive terms are unknowns, or part of the constants.
+        knots: How many unknowns each fitted start has: 1 for a number, or those of a profile.
     """
 
-    def __init__(self, system: System, inner: bool = True) -> None:
-        self.system = system
+    def __init__(self, system: System, inner: bool = True, knots: int = 1) -> None:
+        self.system, self.inner, self.knots = system, inner, knots
         hidden = system.description.hidden
-        self.networks = {k: TermNetwork(spec, system.arity[k], inner) for k, spec in hidden.items()}
+        self.networks = {
+            name: TermNetwork(spec, system.arity[name], inner, sharp=system.spatial)
+            for name, spec in hidden.items()
+        }
         self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
         self.frame_sizes = [n.frame_size for n in self.networks.values()] + [3] * len(system.fitted)
         self.begins = dict(
@@ -41,15 +45,17 @@ class Dynamics:
             )
         )
         self.shared = sum(self.kernel_sizes)
-        self.local = len(system.free) + len(system.varying)
+        self.starts = knots * len(system.free)
+        self.local = self.starts + len(system.varying)
         self.constants = sum(self.frame_sizes) + len(system.known) + len(system.states)
         uncompiled = {"seed", "start", "noise", "recipe", "paper_section"}
+        uncompiled |= {"domain", "training", "beta", "nodes"}
         structure = system.description.model_dump(exclude=uncompiled)
         structure["parameters"] = [
             list(system.known),
             {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
         ]
-        self._key = json.dumps([structure, inner])
+        self._key = json.dumps([structure, inner, self.starts, system.spatial])
 
     def frames(self, constants: np.ndarray) -> dict[str, np.ndarray]:
         """Return a view of each term's and each fitted parameter's frame."""
@@ -60,7 +66,7 @@ class Dynamics:
         self, shared: np.ndarray, constants: np.ndarray
     ) -> tuple["Dynamics", np.ndarray, np.ndarray]:
         """Return the same functions with the terms' inner weights moved into the constants."""
-        outer, constants = Dynamics(self.system, inner=False), constants.copy()
+        outer, constants = Dynamics(self.system, False, self.knots), constants.copy()
         frames, kept = self.frames(constants), np.ones(self.shared, bool)
         for name, network in self.networks.items():
             inner = np.arange(outer.networks[name].size, network.size)
@@ -122,7 +128,7 @@ class Bound:
             if spec.per_experiment:
                 index = system.varying.index(name)
                 weight = weight + departures[index]
-                columns.append(self.dynamics.shared + len(system.free) + index)
+                columns.append(self.dynamics.shared + self.dynamics.starts + index)
             values[name] = self.unknown(weight, *columns).through(
                 lambda w, frame=frame, spec=spec: bounded(w, frame, count_bounds(spec))  # type: ignore[misc]
             )

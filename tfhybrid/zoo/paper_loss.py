@@ -10,7 +10,8 @@ from tfhybrid.layers.surrogate import Surrogate
 from tfhybrid.training.network_problem import flatten, unflatten
 from tfhybrid.zoo.dynamics import Bound, columns, pack
 from tfhybrid.zoo.mesh import Mesh, Points
-from tfhybrid.zoo.shooting import Shooting, Solution
+from tfhybrid.zoo.shooting import Shooting
+from tfhybrid.zoo.solution import ODESolution
 
 # The paper does not give its number.
 _COLLOCATION = 2 * (np.arange(100) + 0.5) / 100 - 1
@@ -62,7 +63,7 @@ class PaperLoss:
     def loss(self) -> float:
         return float(np.sum(self._in_loss * np.square(self._errors(self.point)[0])))
 
-    def solution(self) -> Solution:
+    def solution(self) -> ODESolution:
         start, readings = self.integrated.solution(), self.study.readings
         ends = np.cumsum([start.shared.size, start.local.size])
         shared, local, _ = np.split(np.asarray(self.point), ends)

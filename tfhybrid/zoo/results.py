@@ -1,50 +1,53 @@
-"""What a solution says. All of it comes from integrating the learned equations."""
+"""What a solution says about its terms and parameters."""
 
+import abc
 import functools
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfhybrid.analysis import bands, diagnosis
+from tfhybrid.analysis import bands
 from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.equations.dual import Dual, with_slope
-from tfhybrid.equations.tree import Name
+from tfhybrid.equations.dual import with_slope
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
-from tfhybrid.zoo.dynamics import Bound, Dynamics
+from tfhybrid.training.problem import Problem
+from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.rollout import term_program
-from tfhybrid.zoo.shooting import Shooting, Solution
+from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 
 # With fewer readings than this to spare, nothing shows the noise, and intervals are left blank.
 _LEAST_FREEDOM = 0.5
 
 
-class Results:
+class Results(abc.ABC):
     """The fitted curves, the posterior and the findings of one solution, each computed once."""
 
     def __init__(
-        self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray], solution: Solution
+        self, dynamics: Dynamics, study: Study, solution: Solution, problem: Problem
     ) -> None:
-        self.dynamics, self.system, self.study, self.solution = (
-            dynamics,
-            study.system,
-            study,
-            solution,
-        )
-        self.problem = Shooting(dynamics, study, frozen, solution)
+        self.dynamics, self.system, self.study = dynamics, study.system, study
+        self.solution, self.problem = solution, problem
 
-    @functools.cached_property
+    @property
+    @abc.abstractmethod
     def outputs(self) -> np.ndarray:
-        """`[nodes, outputs]`."""
-        return self.problem.outputs()
+        """The fitted values `[nodes, outputs]`."""
+
+    @abc.abstractmethod
+    def reached(self, name: str) -> np.ndarray:
+        """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
+
+    @abc.abstractmethod
+    def findings(self) -> list[Finding]:
+        """Return what is wrong with the fitted values."""
 
     @functools.cached_property
     def posterior(self) -> Posterior:
         shared, local, coupling = self.problem.state().review.posterior
-        problem, kept = self.problem, ~self.solution.aside
+        problem, kept = self.problem, ~self.problem.aside
         leverage = problem.uncertainty() / problem.deviations(problem.predicted()) ** 2
         if np.sum(1 - leverage[kept]) < _LEAST_FREEDOM:
             shared, local = np.nan * shared, np.nan * local
@@ -53,7 +56,7 @@ class Results:
     @property
     def spreads(self) -> np.ndarray:
         """The variance between experiments of each `per_experiment` parameter's free weight."""
-        begin = self.dynamics.shared + len(self.system.free)
+        begin = self.dynamics.shared + self.dynamics.starts
         priors = np.asarray(self.problem.objective.prior)[begin : begin + len(self.system.varying)]
         return self.solution.variances[priors]
 
@@ -70,44 +73,10 @@ class Results:
             {"value": value, "lower": lower, "upper": upper, "supported": supported}
         )
 
-    def reached(self, name: str) -> np.ndarray:
-        """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
-        system, timeline = self.system, self.study.timeline
-        last = np.full(len(timeline.labels), -1)
-        np.maximum.at(last, timeline.experiment[self.study.node], self.study.node)
-        node = np.flatnonzero(np.arange(len(timeline.time)) <= last[timeline.experiment])
-        # Each node counts twice: before its bolus and after it.
-        states = self.outputs[node, : len(system.states)]
-        states = np.vstack([states, states + timeline.bolus[node] * ~np.isin(node, last)[:, None]])
-        node = np.tile(node, 2)
-        columns = np.column_stack([timeline.time[node], timeline.inputs[node], states]).T[..., None]
-        values = dict(zip(("t", *system.inputs, *system.states), columns, strict=True))
-        trees = [argument for call in system.calls(name) for argument in call.arguments]
-        if all(isinstance(tree, Name) and tree.name in values for tree in trees):
-            found = [values[tree.name] for tree in trees]  # type: ignore[union-attr]
-        else:
-            bound = Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
-            departures = self.solution.local[timeline.experiment[node], len(system.free) :].T[
-                ..., None
-            ]
-            variables = {key: Dual(tf.constant(column)) for key, column in values.items()}
-            scope = bound.scope(bound.parameters(list(departures)) | variables)
-            found = [np.broadcast_to(scope(tree).value, (len(node), 1)) for tree in trees]
-        return np.hstack(found).reshape(-1, system.arity[name])
-
     def estimates(self) -> pd.DataFrame:
         system, solution, dynamics = self.system, self.solution, self.dynamics
         labels = self.study.timeline.labels
-        point = np.hstack([np.tile(solution.shared, (len(labels), 1)), solution.local])
         frame_of = dynamics.frames(solution.constants)
-
-        def band(*columns: int) -> np.ndarray:
-            """Return the sum of some unknowns in each experiment, with its interval."""
-            slopes = np.tile(np.isin(np.arange(point.shape[1]), columns) * 1.0, (len(labels), 1, 1))
-            shared, local = np.split(slopes, [dynamics.shared], axis=2)
-            variance = self.posterior.variance(shared, local, np.arange(len(labels)))[:, 0, 0]
-            value = point[:, columns].sum(axis=1)
-            return np.column_stack([value, *bands.interval(value, np.asarray(variance))])
 
         def each(name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
             measured = np.flatnonzero(~self.study.timeline.empty())
@@ -115,10 +84,10 @@ class Results:
 
         found = {}
         for name, spec in system.fitted.items():
-            weights = band(dynamics.begins[name])[:1]
+            weights = self._band(dynamics.begins[name])[:1]
             if spec.per_experiment:
-                column = dynamics.shared + len(system.free) + system.varying.index(name)
-                weights = np.vstack([weights, band(dynamics.begins[name], column)])
+                column = dynamics.shared + dynamics.starts + system.varying.index(name)
+                weights = np.vstack([weights, self._band(dynamics.begins[name], column)])
             curve = functools.partial(bounded, frame=frame_of[name], bounds=count_bounds(spec))
             if count_bounds(spec):
                 values = np.array(curve(weights))
@@ -128,22 +97,21 @@ class Results:
             values[:, 1:].sort(axis=1)
             found[name] = values[0]
             found |= each(name, values[1:]) if spec.per_experiment else {}
-        for index, state in enumerate(system.free):
-            guess, size = self.study.guess[:, [index]], self.study.size[:, [index]]
-            found |= each(state, guess + size * band(dynamics.shared + index))
+        for state, rows in self._fitted_starts().items():
+            found |= each(state, rows)
         table = np.reshape(list(found.values()), (-1, 3))
         return pd.DataFrame(table, pd.Index(list(found), name="name"), ["value", "lower", "upper"])
 
-    def findings(self) -> list[Finding]:
-        study, timeline, aside = self.study, self.study.timeline, self.solution.aside
-        readings, surrogate = study.readings, self.solution.surrogate
-        predicted = readings.linked(self.outputs[study.node, study.output])
-        table = study.reading_table().assign(predicted=predicted)
-        found = []
-        for channel, name in enumerate(study.names):
-            kept, error = (readings.channel == channel) & ~aside, None
-            if surrogate.size:
-                error = np.sqrt(np.mean((readings.linked(surrogate) - readings.value)[kept] ** 2))
-            title = f"log {name}" if readings.noise[channel] == "lognormal" else name
-            found += diagnosis.poor_fit(title, table[kept], error)
-        return found + diagnosis.outliers(table[aside], lambda i: timeline.where(study.node[i]))
+    def _fitted_starts(self) -> dict[str, np.ndarray]:
+        """Return the initial values that are numbers, with their intervals, in each experiment."""
+        return {}
+
+    def _band(self, *columns: int) -> np.ndarray:
+        """Return the sum of some unknowns in each experiment, with its interval."""
+        solution, count = self.solution, len(self.solution.local)
+        point = np.hstack([np.tile(solution.shared, (count, 1)), solution.local])
+        slopes = np.tile(np.isin(np.arange(point.shape[1]), columns) * 1.0, (count, 1, 1))
+        shared, local = np.split(slopes, [self.dynamics.shared], axis=2)
+        variance = self.posterior.variance(shared, local, np.arange(count))[:, 0, 0]
+        value = point[:, columns].sum(axis=1)
+        return np.column_stack([value, *bands.interval(value, np.asarray(variance))])

@@ -1,6 +1,6 @@
 """Scaling a system's unknowns to the user's units, and their priors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -13,10 +13,10 @@ from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node, names
 from tfhybrid.layers.parameter import placement
 from tfhybrid.layers.term_function import TermFunction
-from tfhybrid.layers.term_network import BANDS, TermNetwork
+from tfhybrid.layers.term_network import BANDS, SHARP, TermNetwork
 from tfhybrid.training.problem import Prior, Unknowns
 from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.study import Study
+from tfhybrid.zoo.study import ODEStudy
 
 # People watch a system for a few of its time constants.
 _TIME_CONSTANTS = 4.0
@@ -29,28 +29,36 @@ _TERM_PRIORS = (
     Prior(3.0, 1e-3, 100.0),
     Prior(0.1, 1e-3, 3.0),
 )
-_BAND_PRIORS = tuple(Prior(band.prior, 1e-5, 1000.0) for band in BANDS)
+_BAND_LIMITS = 1e-5, 1000.0
+# Thousands of nodes repeat any error of the model. With more freedom than this, a term of fields
+# would chase that error by swinging wherever data are few.
+_FIELD_BAND_LIMITS = 1e-5, 3.0
 # All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
 _PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
+# A profile moves from its first readings in units of their own scatter.
+_PROFILE_PRIOR = Prior.fixed(1.0)
 _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
 # In scaled units, a slope or a bend that `penalty` concerns is expected to be about this large, as
 # firmly as one reading would say so.
 _ROUGHNESS = 1.0
 
 
-def term_priors(network: TermNetwork) -> list[Prior]:
-    return [*_TERM_PRIORS, *_BAND_PRIORS * (1 + network.family.max())]
+def term_priors(network: TermNetwork, spatial: bool = False) -> list[Prior]:
+    bands = [*BANDS * (1 + network.family.max()), *[SHARP] * bool(network.sharp)]
+    limits = _FIELD_BAND_LIMITS if spatial else _BAND_LIMITS
+    return [*_TERM_PRIORS, *(Prior(band.prior, *limits) for band in bands)]
 
 
 def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarray]) -> Unknowns:
     """Return the priors: the parameters', the initial values', the departures', the terms'."""
     system = dynamics.system
-    priors = [_PARAMETER_PRIOR, _INITIAL_PRIOR, *[_DEPARTURE_PRIOR] * len(system.varying)]
-    local = np.append(np.ones(len(system.free), int), 2 + np.arange(len(system.varying)))
+    start = _PROFILE_PRIOR if system.spatial else _INITIAL_PRIOR
+    priors = [_PARAMETER_PRIOR, start, *[_DEPARTURE_PRIOR] * len(system.varying)]
+    local = np.append(np.ones(dynamics.starts, int), 2 + np.arange(len(system.varying)))
     shared = []
     for network in dynamics.networks.values():
         shared.append(network.groups + len(priors))
-        priors += term_priors(network)
+        priors += term_priors(network, system.spatial)
     shared.append(np.zeros(len(system.fitted)))
     movable = np.repeat([name not in frozen for name in dynamics.begins], dynamics.kernel_sizes)
     return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)
@@ -84,8 +92,10 @@ def penalty(dynamics: Dynamics, constants: np.ndarray) -> np.ndarray:
     return matrix / _ROUGHNESS**2
 
 
-def sizes_in(system: System, timeline: Timeline, readings: np.ndarray) -> dict[str, float]:
-    """Return a typical size for every name, from what a table shows."""
+def sizes_in(
+    system: System, timeline: Timeline, readings: np.ndarray, **others: float
+) -> dict[str, float]:
+    """Return a typical size for every name, from what a table shows and any `others`."""
     infused = timeline.rates * np.diff(timeline.time, append=timeline.time[-1])[:, None]
     shown = [
         (("t",), timeline.time[:, None]),
@@ -96,10 +106,10 @@ def sizes_in(system: System, timeline: Timeline, readings: np.ndarray) -> dict[s
     seen = {
         name: size
         for group, values in shown
-        for name, size in zip(group, np.fmax.reduce(np.abs(values), axis=0), strict=True)
-        if size > 0
+        for name, column in zip(group, values.T, strict=True)
+        if (size := np.fmax.reduce(np.abs(column))) > 0
     }
-    return magnitudes(system, seen, _TIME_CONSTANTS / (timeline.spans.max() or 1.0))
+    return magnitudes(system, seen | others, _TIME_CONSTANTS / (timeline.spans.max() or 1.0))
 
 
 def constants_of(
@@ -114,10 +124,42 @@ def known_constants(system: System, sizes: Mapping[str, float]) -> np.ndarray:
     return constants_of(system, [], [sizes[state] for state in system.states])
 
 
+def framed(
+    dynamics: Dynamics,
+    sizes: Mapping[str, float],
+    frozen: Mapping[str, np.ndarray],
+    arguments: Callable[[str], np.ndarray],
+) -> np.ndarray:
+    """Return the constants, given about what each term is called with, `[rows, arguments]`."""
+    system = dynamics.system
+    frames = {}
+    for index, (name, network) in enumerate(dynamics.networks.items()):
+        doses = [
+            all(
+                names(call.arguments[i]) <= {*system.inputs, *system.known}
+                for call in system.calls(name)
+            )
+            for i in range(network.arity)
+        ]
+        frames[name] = network.frame(
+            list(arguments(name).T),
+            sizes[name],
+            system.description.seed + index,
+            doses,
+            offset=float(must_not_vanish(system, name)),
+        )
+    for name, spec in system.fitted.items():
+        frames[name] = placement(spec, sizes[name], 1.0 if spec.per_experiment else _LINEAR_WITHIN)
+    frames |= frozen
+    return constants_of(system, list(frames.values()), [sizes[s] for s in system.states])
+
+
 class Scaling:
     """Chooses the layers' frames for a study. Those of `frozen` layers are given."""
 
-    def __init__(self, dynamics: Dynamics, study: Study, frozen: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self, dynamics: Dynamics, study: ODEStudy, frozen: Mapping[str, np.ndarray]
+    ) -> None:
         self.dynamics, self.system, self.study = dynamics, study.system, study
         self._frozen = frozen
         self.sizes = sizes_in(self.system, study.timeline, study.clean)
@@ -148,29 +190,9 @@ class Scaling:
         return states
 
     def constants(self, states: np.ndarray) -> np.ndarray:
-        system, sizes = self.system, self.sizes
-        frames = {}
-        for index, (name, network) in enumerate(self.dynamics.networks.items()):
-            doses = [
-                all(
-                    names(call.arguments[i]) <= {*system.inputs, *system.known}
-                    for call in system.calls(name)
-                )
-                for i in range(network.arity)
-            ]
-            frames[name] = network.frame(
-                list(self.arguments(name, states).T),
-                sizes[name],
-                system.description.seed + index,
-                doses,
-                offset=float(must_not_vanish(system, name)),
-            )
-        for name, spec in system.fitted.items():
-            frames[name] = placement(
-                spec, sizes[name], 1.0 if spec.per_experiment else _LINEAR_WITHIN
-            )
-        frames |= self._frozen
-        return constants_of(system, list(frames.values()), [sizes[s] for s in system.states])
+        return framed(
+            self.dynamics, self.sizes, self._frozen, lambda term: self.arguments(term, states)
+        )
 
     def arguments(self, term: str, states: np.ndarray) -> np.ndarray:
         """Return about what a term is called with, `[rows, arguments]`."""

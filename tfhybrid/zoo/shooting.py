@@ -1,7 +1,7 @@
 """Fitting by integration: the problem that a UDE solves, and the check on a UPINN."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,8 @@ from tfhybrid.training.search import Program
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.plan import Plan
 from tfhybrid.zoo.scaling import Scaling, penalty, unknowns
-from tfhybrid.zoo.study import Study
+from tfhybrid.zoo.solution import ODESolution
+from tfhybrid.zoo.study import ODEStudy
 
 # While it warms up, the solution forgets its past and follows the readings within these shares of
 # the experiment. A wrong model then cannot run away, or fall out of phase, from the data.
@@ -33,19 +34,6 @@ _LOST, _SHIFTS = 0.2, np.log(10) * np.array([0, -0.5, 0.5, -1, 1, -2, 2, -3, 3])
 _OVER_REPLICATES = 1.3
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Everything that a fit decides. `Problem` and `dynamics` explain the parts."""
-
-    shared: np.ndarray
-    local: np.ndarray
-    constants: np.ndarray
-    variances: np.ndarray
-    aside: np.ndarray
-    stiff: bool
-    surrogate: np.ndarray  # a UPINN's prediction of each reading; empty for a UDE
-
-
 class Shooting(Problem):
     """Predicts the readings by integrating each experiment from its start.
 
@@ -57,9 +45,9 @@ class Shooting(Problem):
     def __init__(
         self,
         dynamics: Dynamics,
-        study: Study,
+        study: ODEStudy,
         frozen: Mapping[str, np.ndarray],
-        start: Solution | np.ndarray,
+        start: ODESolution | np.ndarray,
     ) -> None:
         self.dynamics, self.study = dynamics, study
         readings, experiments = study.readings, len(study.timeline.labels)
@@ -68,7 +56,7 @@ class Shooting(Problem):
         layout = unknowns(dynamics, experiments, frozen)
         self._following, self._retreats = False, 0
         self.scaling: Scaling | None = None
-        if isinstance(start, Solution):
+        if isinstance(start, ODESolution):
             super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
             self.variances, self.stiff = start.variances, start.stiff
             self._frame(start.constants)
@@ -82,10 +70,10 @@ class Shooting(Problem):
                 self._scale(self.first_states())
         self._origin = self.point
 
-    def solution(self) -> Solution:
+    def solution(self) -> ODESolution:
         shared, local = np.split(np.asarray(self.point), [self.dynamics.shared])
         local = local.reshape(self.unknowns.local.shape)
-        return Solution(
+        return ODESolution(
             shared,
             local,
             np.asarray(self.constants),

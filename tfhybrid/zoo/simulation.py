@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tfhybrid.analysis import bands
+from tfhybrid.analysis.bands import shared_variance
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError
 from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.ode_results import ODEResults
 from tfhybrid.zoo.plan import Plan
-from tfhybrid.zoo.results import Results
 from tfhybrid.zoo.scaling import known_constants, sizes_in
 from tfhybrid.zoo.study import first_values, state_readings
 
 
 def simulate(
-    dynamics: Dynamics, timeline: Timeline, results: Results | None, with_bands: bool
+    dynamics: Dynamics, timeline: Timeline, results: ODEResults | None, with_bands: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the outputs `[rows, outputs]` and their variances, which are 0 without bands.
 
@@ -44,35 +44,9 @@ def simulate(
         raise InputError(f"The equations cannot be integrated to {place}: {cause}.")
     if results is None or not derivatives:
         return values, np.zeros_like(values)
-    variance = bands.shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
+    variance = shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
     in_departures = slopes[..., dynamics.shared + len(system.free) :]
     return values, variance + in_departures**2 @ results.spreads
-
-
-def simulate_measured(
-    dynamics: Dynamics, timeline: Timeline, results: Results | None, with_bands: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Like `simulate`, but an experiment with no reading to start from gives NaN."""
-    system = dynamics.system
-    kept = ~timeline.empty()[timeline.experiment[timeline.node_of_row]]
-    if not system.free or kept.all() or not kept.any():
-        return simulate(dynamics, timeline, results, with_bands)
-    both = np.full((2, len(kept), len(system.outputs)), np.nan)
-    rest = build_timeline(timeline.frame[kept], system.schema)
-    both[:, kept] = simulate(dynamics, rest, results, with_bands)
-    return both[0], both[1]
-
-
-def with_predictions(
-    system: System, timeline: Timeline, values: np.ndarray, variance: np.ndarray
-) -> pd.DataFrame:
-    """Return the table with a column for each output and for each end of its interval."""
-    frame = timeline.frame.copy()
-    lower, upper = bands.interval(values, variance)
-    for index, name in enumerate(system.outputs):
-        frame[timeline.columns.title(name)] = values[:, index]
-        frame[f"{name}_lower"], frame[f"{name}_upper"] = lower[:, index], upper[:, index]
-    return frame
 
 
 def _starts(system: System, timeline: Timeline) -> np.ndarray:
@@ -93,7 +67,7 @@ def _starts(system: System, timeline: Timeline) -> np.ndarray:
     return starts
 
 
-def timeline_of_times(system: System, times: object, results: Results | None) -> Timeline:
+def timeline_of_times(system: System, times: object, results: ODEResults | None) -> Timeline:
     """Return one experiment at given times: the fitted one, if there was only one."""
     array = np.asarray(times)
     if not 0 < array.size == len(np.atleast_1d(array)) or array.dtype.kind not in "fiu":

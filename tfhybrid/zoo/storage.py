@@ -15,7 +15,7 @@ from tfhybrid.layers.term_network import BANDS
 from tfhybrid.training.stop import Stop
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.scaling import term_priors
-from tfhybrid.zoo.shooting import Solution
+from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 
 FORMAT = 2
@@ -34,12 +34,15 @@ def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop
         "index_names": list(frame.index.names),
     }
     store["record"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
-    store["guess"], store["size"] = study.guess, study.size
+    for name in study.kept:
+        store[name] = getattr(study, name)
     for name, value in dataclasses.asdict(solution).items():
         store[name] = np.asarray(value)
 
 
-def read(store: Any, dynamics: Dynamics) -> tuple[Study | None, Solution | None, Stop | None]:
+def read(
+    store: Any, dynamics: Dynamics, studies: type[Study], solutions: type[Solution]
+) -> tuple[Study | None, Solution | None, Stop | None]:
     version = int(np.asarray(store["format"]))
     if version > FORMAT:
         raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
@@ -54,15 +57,14 @@ def read(store: Any, dynamics: Dynamics) -> tuple[Study | None, Solution | None,
         if names[1:]
         else pd.Index(levels[0], name=names[0])
     )
-    study = Study(dynamics.system, frame)
-    study.guess, study.size = np.asarray(store["guess"]), np.asarray(store["size"])
-    arrays: dict[str, Any] = {
-        f.name: np.asarray(store[f.name]) for f in dataclasses.fields(Solution)
-    }
-    arrays["stiff"] = bool(arrays["stiff"])
+    study = studies(dynamics.system, frame)
+    for name in study.kept:
+        setattr(study, name, np.asarray(store[name]))
+    stored = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(solutions)}
+    arrays: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
     if version == 1:
         arrays["variances"] = _with_every_family(arrays["variances"], dynamics)
-    return study, Solution(**arrays), Stop[record["stop"]]
+    return study, solutions(**arrays), Stop[record["stop"]]
 
 
 def _with_every_family(variances: np.ndarray, dynamics: Dynamics) -> np.ndarray:

@@ -47,43 +47,29 @@ def first_values(
     return np.divide(totals, replicates, out=np.full(count, np.nan), where=replicates > 0), when
 
 
+def is_density(values: np.ndarray) -> np.ndarray:
+    """Say for each column whether it is positive but for noise."""
+    return np.fmin.reduce(values, axis=0) > -_BELOW_ZERO * np.fmax.reduce(values, axis=0)
+
+
 class Study:
     """The training data.
 
     Attributes:
-        measured: The outputs that have readings, by index; they are the readings' channels.
-        node, output: Where each reading was taken, and of what.
-        clean: The timeline's readings `[nodes, outputs]`, without spikes.
-        states: Those of them that are states `[nodes, states]`, to start and steer the fit from.
-        guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
+        measured, names: The outputs that have readings; they are the readings' channels.
+        noise: The noise model of each.
+        kept: The attributes that a saved model keeps, since they give its unknowns their meaning.
     """
+
+    kept: tuple[str, ...] = ()
 
     def __init__(self, system: System, frame: pd.DataFrame) -> None:
         self.system = system
         self.timeline = timeline = build_timeline(frame, system.schema)
-        node, output = np.nonzero(~np.isnan(timeline.readings))
-        order = np.lexsort((node, output, timeline.experiment[node]))
-        self.node, self.output = node[order], output[order]
-        self.measured, channel = np.unique(self.output, return_inverse=True)
+        self.measured = np.flatnonzero([not np.isnan(c).all() for c in timeline.readings.T])
         self.names = [system.outputs[index] for index in self.measured]
+        self.noise = tuple(system.description.noise.get(name, "additive") for name in self.names)
         self._check()
-        self.readings = Readings(
-            timeline.readings[self.node, self.output],
-            channel,
-            timeline.experiment[self.node],
-            tuple(system.description.noise.get(name, "additive") for name in self.names),
-        )
-        self.spikes = spikes(self.readings)
-        self.clean = timeline.readings.copy()
-        self.clean[self.node[self.spikes], self.output[self.spikes]] = np.nan
-        states = state_readings(system, self.clean)
-        # Noise can take a reading of a positive state below zero, where its equation may blow up.
-        lowest, highest = np.fmin.reduce(states, axis=0), np.fmax.reduce(states, axis=0)
-        self.states = np.where(lowest > -_BELOW_ZERO * highest, np.abs(states), states)
-        self.guess = np.zeros((len(timeline.labels), len(system.free)))
-        self.size = np.ones_like(self.guess)
-        for index, state in enumerate(system.free):
-            self.guess[:, index], self.size[:, index] = self._initial(system.states.index(state))
 
     def table_with(self, outputs: np.ndarray) -> pd.DataFrame:
         """Return the table with `outputs` `[nodes, outputs]` in its measured columns."""
@@ -94,20 +80,6 @@ class Study:
         for index, name in zip(self.measured, self.names, strict=True):
             frame[timeline.columns.title(name)] = outputs[timeline.node_of_row, index]
         return frame
-
-    def reading_table(self) -> pd.DataFrame:
-        """Return a row for each reading, as `analysis.diagnosis` takes them."""
-        readings = self.readings
-        return pd.DataFrame(
-            {
-                "column": np.take(self.names, readings.channel),
-                "raw": readings.raw,
-                "value": readings.value,
-                "experiment": readings.block,
-                "treatment": self.timeline.treatments()[readings.block],
-                "time": self.timeline.time[self.node],
-            }
-        )
 
     def _check(self) -> None:
         system, timeline = self.system, self.timeline
@@ -131,6 +103,56 @@ class Study:
                 )
         if not timeline.spans.any():
             raise InputError("No experiment has two different times, so nothing shows a change.")
+
+
+class ODEStudy(Study):
+    """The training data of ordinary differential equations.
+
+    Attributes:
+        node, output: Where each reading was taken, and of what.
+        clean: The timeline's readings `[nodes, outputs]`, without spikes.
+        states: Those of them that are states `[nodes, states]`, to start and steer the fit from.
+        guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
+    """
+
+    kept = ("guess", "size")
+
+    def __init__(self, system: System, frame: pd.DataFrame) -> None:
+        super().__init__(system, frame)
+        timeline = self.timeline
+        node, output = np.nonzero(~np.isnan(timeline.readings))
+        order = np.lexsort((node, output, timeline.experiment[node]))
+        self.node, self.output = node[order], output[order]
+        self.readings = Readings(
+            timeline.readings[self.node, self.output],
+            np.searchsorted(self.measured, self.output),
+            timeline.experiment[self.node],
+            self.noise,
+        )
+        self.spikes = spikes(self.readings)
+        self.clean = timeline.readings.copy()
+        self.clean[self.node[self.spikes], self.output[self.spikes]] = np.nan
+        states = state_readings(system, self.clean)
+        # Noise can take a reading of a positive state below zero, where its equation may blow up.
+        self.states = np.where(is_density(states), np.abs(states), states)
+        self.guess = np.zeros((len(timeline.labels), len(system.free)))
+        self.size = np.ones_like(self.guess)
+        for index, state in enumerate(system.free):
+            self.guess[:, index], self.size[:, index] = self._initial(system.states.index(state))
+
+    def reading_table(self) -> pd.DataFrame:
+        """Return a row for each reading, as `analysis.diagnosis` takes them."""
+        readings = self.readings
+        return pd.DataFrame(
+            {
+                "column": np.take(self.names, readings.channel),
+                "raw": readings.raw,
+                "value": readings.value,
+                "experiment": readings.block,
+                "treatment": self.timeline.treatments()[readings.block],
+                "time": self.timeline.time[self.node],
+            }
+        )
 
     def _initial(self, state: int) -> tuple[np.ndarray, np.ndarray]:
         values = self.states[:, state]

@@ -18,7 +18,7 @@ from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.ode_model import ODEModel
 from tfhybrid.zoo.paper_loss import PaperLoss
 from tfhybrid.zoo.paper_recipe import RECIPES
-from tfhybrid.zoo.shooting import Solution
+from tfhybrid.zoo.solution import ODESolution
 
 
 @register
@@ -40,12 +40,7 @@ class UPINN(ODEModel):
     def _built_from(description: Description) -> Description:
         if description.recipe != "paper":
             return description
-        units = RECIPES[description.paper_section].units
-        deep = {
-            name: spec.model_copy(update={"units": spec.units or units})
-            for name, spec in description.hidden.items()
-        }
-        return description.model_copy(update={"hidden": deep})
+        return description.with_units(RECIPES[description.paper_section].units)
 
     def _recipe(self) -> paper_recipe.Recipe | None:
         description = self.system.description
@@ -69,7 +64,7 @@ class UPINN(ODEModel):
             return paper_recipe.MAX_ITERATIONS
         return super()._default_iterations(optimizer)
 
-    def _analysed(self, solution: Solution) -> tuple[Dynamics, Solution]:
+    def _analysed(self, solution: ODESolution) -> tuple[Dynamics, ODESolution]:
         if not self._recipe():
             return super()._analysed(solution)
         # A posterior over all of 8 x 128 units would take 100 GB.

@@ -1,0 +1,265 @@
+"""What the models of equations share: the description, the weights, and the calls."""
+
+import abc
+import dataclasses
+import os
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfhybrid.analysis import bands, diagnosis
+from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.data.files import Table, as_frame
+from tfhybrid.data.timeline import Timeline, build_timeline
+from tfhybrid.equations.magnitudes import magnitudes
+from tfhybrid.equations.system import System
+from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.layers.right_hand_side import unknown_layers
+from tfhybrid.training import LeastSquaresModel
+from tfhybrid.training.network_problem import assign, flatten
+from tfhybrid.training.progress import Progress
+from tfhybrid.zoo import storage
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.results import Results
+from tfhybrid.zoo.scaling import constants_of, known_constants
+from tfhybrid.zoo.serving import Server
+from tfhybrid.zoo.solution import Solution
+from tfhybrid.zoo.study import Study
+
+
+class EquationModel(LeastSquaresModel, abc.ABC):
+    """Differential equations with unknown parameters and terms.
+
+    The keywords of a subclass are the model description. See docs/models.md.
+
+    Attributes:
+        terms, parameters: A `HiddenTerm` or `Parameter` layer for each unknown, in the order of
+            the description. `fit` leaves alone those whose `trainable` is False.
+    """
+
+    _study_type: type[Study]
+    _solution_type: type[Solution]
+
+    def __init__(self, system: System) -> None:
+        super().__init__(autocast=False)
+        self.system, self.dynamics = system, Dynamics(system)
+        self.terms, self.parameters = unknown_layers(system, "float64")
+        self._study: Any = None
+        self._solution: Any = None
+        self._results: Any = None
+        self._results_of: Solution | None = None
+        self.built = True
+
+    def fitted(self) -> pd.DataFrame:
+        """Return the training rows, with the fitted values in the measured columns."""
+        results = self._fit_results()
+        return results.study.table_with(results.outputs)
+
+    def simulate(self, table: Table | np.ndarray, skip_empty: bool = False) -> pd.DataFrame:
+        """Return the table with each state and observed column predicted, with a 95% interval.
+
+        A state without `initial` starts from the table's value, and a blank there is refused. With
+        `skip_empty`, an experiment that has no reading at all, such as a lost well, stays blank.
+        """
+        timeline = self._timeline(table)
+        run = self._predicted_if_measured if skip_empty else self._predicted
+        values, variance = run(timeline, True)
+        frame = timeline.frame.copy()
+        lower, upper = bands.interval(values, variance)
+        for index, name in enumerate(self.system.outputs):
+            frame[timeline.columns.title(name)] = values[:, index]
+            frame[f"{name}_lower"], frame[f"{name}_upper"] = lower[:, index], upper[:, index]
+        return frame
+
+    def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
+        """Return the measured columns of `simulate`, `[rows, columns]`, for a table or times."""
+        return self._predicted(self._timeline(x), False)[0][:, self._measured()]
+
+    def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
+        """Return the mean squared error of `predict` on a table's readings."""
+        timeline = self._timeline(self._table(x, y))
+        values, _ = self._predicted_if_measured(timeline, False)
+        readings = timeline.readings[timeline.node_of_row][:, self._measured()]
+        if np.isnan(readings).all():
+            raise InputError("The table has no readings to compare the predictions with.")
+        return float(np.mean((values[:, self._measured()] - readings)[~np.isnan(readings)] ** 2))
+
+    def term(self, name: str, *arguments: Any) -> pd.DataFrame:
+        """Return a hidden term's `value`, `lower`, `upper` and `supported`, given its arguments."""
+        arity = self.system.arity
+        if name not in arity:
+            raise InputError(f"{name!r} is not a hidden term. {suggest(str(name), arity)}")
+        if len(arguments) != arity[name]:
+            raise InputError(f"{name!r} takes {arity[name]} array(s), got {len(arguments)}.")
+        try:
+            columns = np.broadcast_arrays(*(np.asarray(a, dtype=float) for a in arguments))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name!r} takes arrays of numbers of one length: {error}") from None
+        return self._fit_results().term(name, np.column_stack([c.ravel() for c in columns]))
+
+    def estimates(self) -> pd.DataFrame:
+        """Return the fitted parameters and initial values: `value`, `lower` and `upper`."""
+        return self._fit_results().estimates()
+
+    def diagnose(self) -> list[Finding]:
+        """Return what is wrong with the fit; an empty list if nothing is."""
+        results = self._fit_results()
+        assert self.stop_reason is not None
+        return diagnosis.not_converged(self.stop_reason) + results.findings()
+
+    def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        """`predict` on named column vectors, inside a graph."""
+        return self._server().predict(inputs)
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+    ) -> None:
+        """Write a SavedModel whose `serve` is `predict` on named column vectors."""
+        if format != "tf_saved_model":
+            raise InputError(f"Only the format 'tf_saved_model' can be exported, got {format!r}.")
+        self._server().export(filepath)
+
+    def get_config(self) -> dict[str, Any]:
+        return self.system.description.config()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Return the layers' weights and, after a fit, the experiments' own unknowns."""
+        return super().get_weights() + ([] if self._solution is None else [self._solution.local])
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        count = len(self.weights)
+        super().set_weights(weights[:count])
+        if self._solution is not None and len(weights) > count:
+            local = np.reshape(weights[count], self._solution.local.shape)
+            self._solution = dataclasses.replace(self._solution, local=local)
+
+    def save_own_variables(self, store: Any) -> None:
+        storage.write(store, self._study, self._solution, self.stop_reason)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = storage.read(store, self.dynamics, self._study_type, self._solution_type)
+        self._study, self._solution, self.stop_reason = stored
+        self._results = None
+
+    @abc.abstractmethod
+    def _problem(self, study: Any, start: Any, progress: Progress) -> Any:
+        """Return what `fit` solves, from a solution or from the shared unknowns."""
+
+    @abc.abstractmethod
+    def _results_from(self, solution: Any) -> Results:
+        """Return what a solution of the present study says."""
+
+    @abc.abstractmethod
+    def _predicted(self, timeline: Timeline, with_bands: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outputs `[rows, outputs]` and their variances, which are 0 without bands."""
+
+    @abc.abstractmethod
+    def _serve(self, shared: np.ndarray, constants: np.ndarray) -> Server:
+        """Return `predict` as a graph."""
+
+    @abc.abstractmethod
+    def _timeline_of_array(self, array: Any) -> Timeline:
+        """Return the experiment that an array stands for."""
+
+    def _pose(self, x: Any, y: Any, progress: Progress) -> Any:
+        frame, shared = self._table(x, y), flatten(self._weights("kernel"))
+        if not self.dynamics.shared + self.dynamics.local:
+            raise InputError("This model has nothing to fit. It can simulate as it is.")
+        start: Solution | np.ndarray
+        if self._study is not None and self._study.timeline.frame.equals(frame):
+            study, start = self._study, self._current()
+        else:
+            frozen = [name in self._frozen() for name in self.dynamics.begins]
+            study = self._study_type(self.system, frame.copy())
+            start = shared * np.repeat(frozen, self.dynamics.kernel_sizes)
+        if unused := study.timeline.columns.unused:
+            progress.say(f"Columns that the model does not use: {listing(unused, most=50)}.")
+        return self._problem(study, start, progress)
+
+    def _adopt(self, problem: Any) -> None:
+        self._study, self._solution = problem.study, problem.solution()
+        assign(self._weights("kernel"), self._solution.shared)
+        assign(self._weights("frame"), self._solution.constants)
+
+    def _conclude(self, progress: Progress) -> None:
+        for finding in self.diagnose() if progress.verbose else ():
+            progress.say(str(finding))
+
+    def _weights(self, name: str) -> list[Any]:
+        return [getattr(layer, name) for layer in (*self.terms, *self.parameters)]
+
+    def _frozen(self) -> dict[str, np.ndarray]:
+        layers = zip(self.dynamics.begins, (*self.terms, *self.parameters), strict=True)
+        return {name: layer.frame.numpy() for name, layer in layers if not layer.trainable}
+
+    def _current(self) -> Any:
+        """Return the solution with the layers' present weights, which Keras may have replaced."""
+        if self._solution is None:
+            raise InputError("The model has not been fitted. Call `fit` first.")
+        sizes = self._solution.constants[-len(self.system.states) :]
+        constants = constants_of(self.system, [flatten(self._weights("frame"))], sizes)
+        shared = flatten(self._weights("kernel"))
+        if np.array_equal(shared, self._solution.shared) and np.array_equal(
+            constants, self._solution.constants
+        ):
+            return self._solution
+        self._solution = dataclasses.replace(self._solution, shared=shared, constants=constants)
+        return self._solution
+
+    def _fit_results(self) -> Any:
+        solution = self._current()
+        if self._results is None or self._results_of is not solution:
+            self._results, self._results_of = self._results_from(solution), solution
+        return self._results
+
+    def _needed_results(self) -> Any:
+        return self._fit_results() if self.dynamics.shared else None
+
+    def _predicted_if_measured(
+        self, timeline: Timeline, with_bands: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like `_predicted`, but an experiment with no reading to start from gives NaN."""
+        kept = ~timeline.empty()[timeline.experiment[timeline.node_of_row]]
+        if not self.system.free or kept.all() or not kept.any():
+            return self._predicted(timeline, with_bands)
+        both = np.full((2, len(kept), len(self.system.outputs)), np.nan)
+        rest = build_timeline(timeline.frame[kept], self.system.schema)
+        both[:, kept] = self._predicted(rest, with_bands)
+        return both[0], both[1]
+
+    def _measured(self) -> np.ndarray:
+        """Return the outputs that `predict` gives: those fitted, else the observed, else all."""
+        if self._study is not None:
+            return self._study.measured
+        system = self.system
+        return np.arange(len(system.states) if system.observed else 0, len(system.outputs))
+
+    def _server(self) -> Server:
+        if self.dynamics.shared:
+            solution = self._current()
+            shared, constants = solution.shared, solution.constants
+        else:
+            sizes = magnitudes(self.system, {}, 1.0)
+            shared, constants = np.zeros(0), known_constants(self.system, sizes)
+        return self._serve(shared, constants)
+
+    def _table(self, x: Any, y: Any) -> pd.DataFrame:
+        if y is not None:
+            raise InputError(
+                "The readings belong in the table's columns, not in a second argument."
+            )
+        return as_frame(x)
+
+    def _timeline(self, table: Any) -> Timeline:
+        if isinstance(table, pd.DataFrame | dict | str | os.PathLike):
+            return build_timeline(as_frame(table), self.system.schema)
+        return self._timeline_of_array(table)

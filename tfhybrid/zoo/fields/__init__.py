@@ -1,0 +1,1 @@
+"""The parts of `PGNNIV`: fitting and predicting fields along one dimension."""

@@ -1,0 +1,120 @@
+"""What a solution of fields says."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from tfhybrid.analysis import diagnosis
+from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.data.timeline import build_timeline
+from tfhybrid.zoo.dynamics import Bound, Dynamics, columns
+from tfhybrid.zoo.fields import frames
+from tfhybrid.zoo.fields.one_step import OneStep
+from tfhybrid.zoo.fields.problem import FieldProblem
+from tfhybrid.zoo.fields.rollout import Rollout
+from tfhybrid.zoo.fields.simulation import Predictor, check_starts
+from tfhybrid.zoo.fields.study import FieldStudy
+from tfhybrid.zoo.fields.table import FieldTable
+from tfhybrid.zoo.results import Results
+from tfhybrid.zoo.solution import FieldSolution
+
+
+class FieldResults(Results):
+    study: FieldStudy
+    solution: FieldSolution
+    problem: FieldProblem
+
+    def __init__(self, problem: FieldProblem) -> None:
+        super().__init__(problem.dynamics, problem.study, problem.solution(), problem)
+
+    @property
+    def predictor(self) -> Predictor:
+        """Laws that were learned in one step belong to the frames' own grid, so they keep it."""
+        spacing = self.problem.pairs.spacing if isinstance(self.problem, OneStep) else 0.0
+        dynamics = Dynamics(self.system, self.dynamics.inner, knots=0)
+        grid = np.array([spacing, self.study.system.description.nodes or 0])
+        return Predictor(dynamics, self.solution.shared, self.solution.constants, grid)
+
+    @property
+    def factor(self) -> np.ndarray:
+        """Its Gram matrix is the covariance of the unknowns of a new experiment."""
+        spreads = np.diag(np.sqrt(self.spreads))
+        return scipy.linalg.block_diag(self.posterior.shared, spreads)
+
+    @functools.cached_property
+    def outputs(self) -> np.ndarray:
+        table = self.study.table
+        placed = ~np.isnan(table.x)
+        found = np.full(self.study.timeline.readings.shape, np.nan)
+        if isinstance(self.problem, Rollout):
+            found[placed] = self.problem.outputs(table.stop[placed], table.x[placed])
+            return found
+        timeline, predictor = self.study.timeline, self.predictor
+        departures = self.solution.local[:, self.dynamics.starts :]
+        varying = [self.dynamics.begins[name] for name in self.system.varying]
+        # Experiments that share all their parameters are integrated in one call.
+        kinds, kind = np.unique(np.pad(departures, [(0, 0), (0, 1)]), axis=0, return_inverse=True)
+        experiment = timeline.experiment[timeline.node_of_row]
+        for index, own in enumerate(kinds):
+            rows = (kind[experiment] == index) & ~timeline.empty()[experiment]
+            if not rows.any():
+                continue
+            part = table
+            if not rows.all():
+                part = FieldTable(
+                    table.system, build_timeline(timeline.frame[rows], self.system.schema)
+                )
+            check_starts(part, blanks=True)
+            shared = predictor.shared.copy()
+            shared[varying] += own[:-1]
+            values = predictor._replace(shared=shared)(part)[part.timeline.node_of_row, :, 0]
+            found[timeline.node_of_row[rows]] = values
+        return found
+
+    def reached(self, name: str) -> np.ndarray:
+        given = self._frames
+
+        def unknowns() -> tuple[Any, Any]:
+            bound = Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
+            local = self.solution.local[np.repeat(given.experiment, given.x.shape[1])]
+            return bound.parameters(columns(local[:, self.dynamics.starts :])), bound.terms
+
+        return frames.arguments(self.study.system, name, given, unknowns)
+
+    def findings(self) -> list[Finding]:
+        study, timeline, readings = self.study, self.study.timeline, self.study.readings
+        node, output = study.sites
+        aside = np.zeros(len(node), bool)
+        if isinstance(self.problem, Rollout):
+            aside[self.problem.used] = self.solution.aside[: self.problem.used.sum()]
+        table = pd.DataFrame(
+            {
+                "column": pd.Categorical.from_codes(output, pd.Index(self.system.outputs)),
+                "raw": readings.raw,
+                "value": readings.value,
+                "predicted": readings.linked(self.outputs[node, output]),
+                "experiment": readings.block,
+                "time": timeline.time[node],
+            }
+        )
+        # A profile takes the place of a series in time, and only readings at one place repeat.
+        profiles = table.assign(
+            experiment=readings.series, treatment=readings.series, time=study.table.x[node]
+        )
+        found = []
+        for channel, index in enumerate(np.unique(output)):
+            name = self.system.outputs[index]
+            title = f"log {name}" if readings.noise[channel] == "lognormal" else name
+            found += diagnosis.poor_fit(title, profiles[(output == index) & ~aside])
+
+        def where(reading: int) -> str:
+            return f"x = {study.table.x[node[reading]]:g}, {timeline.where(node[reading])}"
+
+        return found + diagnosis.outliers(table[aside].astype({"column": str}), where)
+
+    @functools.cached_property
+    def _frames(self) -> frames.Frames:
+        return self.problem.frames()

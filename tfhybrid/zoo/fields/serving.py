@@ -1,0 +1,75 @@
+"""The `predict` of fields inside a graph."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.equations.field_system import OTHERS
+from tfhybrid.zoo.fields import prediction
+from tfhybrid.zoo.fields.simulation import Predictor
+from tfhybrid.zoo.fields.table import SAME_PLACE
+from tfhybrid.zoo.graph_timeline import GraphTimeline, require
+from tfhybrid.zoo.serving import Server
+
+
+class FieldServer(Server):
+    system: Any
+
+    def __init__(self, predictor: Predictor, measured: np.ndarray) -> None:
+        super().__init__(predictor.dynamics, predictor.shared, predictor.constants, measured)
+        self._grid = predictor.grid
+
+    def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
+        system, x = self.system, timeline.on_nodes(table["x"])
+        dosed = tf.abs(table["amount"]) > 0
+        require(~(dosed & tf.math.is_finite(table["x"])), "A dose must have a blank 'x'.")
+        at_start = tf.equal(timeline.moment, tf.gather(timeline.moment, timeline.head))
+        at_start &= tf.math.is_finite(x)
+        starts = [tf.zeros([tf.size(x), 0], tf.float64)]
+        for name in self._starts:
+            values = timeline.on_nodes(table[name])
+            given = tf.math.segment_sum(tf.cast(at_start, tf.int32), timeline.experiment) > 1
+            whole = tf.reduce_all(given) & (tf.math.is_finite(values) | ~at_start)
+            require(whole, f"{name!r} is blank at the start.")
+            starts.append(values[:, None])
+
+        chosen = [tf.zeros([tf.size(timeline.labels), 0], tf.bool)]
+        for wall in system.walls:
+            labels = list(system.sides(wall.field))
+            entry = _entry(timeline.labels, labels, f"walls for field {wall.field!r}")
+            chosen.append(tf.gather(np.isin(labels, wall.labels), entry)[:, None])
+        drives = timeline.inputs, timeline.slopes, timeline.rates, timeline.bolus
+        request = prediction.Request(
+            tf.concat([tf.cast(tf.where(timeline.first)[:, 0], tf.int32), [tf.size(x)]], axis=0),
+            tf.concat([timeline.time[:, None], *drives], axis=1),
+            x,
+            tf.concat(starts, axis=1),
+            self._domain(x, timeline),
+            tf.concat(chosen, axis=1),
+        )
+        program = prediction.program(self.dynamics, False)
+        rows, _ = program(self._shared, self._constants, self._grid, np.zeros((0, 0)), request)
+        return tf.gather(tf.gather(rows[..., 0], timeline.node_of_row), self._measured, axis=1)
+
+    def _domain(self, x: tf.Tensor, timeline: GraphTimeline) -> tf.Tensor:
+        both = tf.stack([x, -x], axis=1)
+        both = tf.where(tf.math.is_finite(both), both, tf.constant(np.inf, tf.float64))
+        domain = ends = tf.math.segment_min(both, timeline.experiment) * [1, -1]
+        if (given := self.system.description.domain) is not None:
+            given = given if isinstance(given, dict) else {OTHERS: given}
+            entry = _entry(timeline.labels, given, "entry in `domain`")
+            domain = tf.gather(np.array(list(given.values())), entry)
+        length = domain[:, 1:] - domain[:, :1]
+        inside = (ends - domain) * [1, -1] >= -SAME_PLACE * length
+        require((length > 0) & inside, "'x' must have two values, and lie within `domain`.")
+        return domain
+
+
+def _entry(labels: tf.Tensor, known: Collection[str], what: str) -> tf.Tensor:
+    """Return the index of each label among the known ones, or that of the others."""
+    names = list(known)
+    fit = 2 * tf.cast(tf.equal(labels[:, None], names), tf.int32) + [n == OTHERS for n in names]
+    require(tf.reduce_max(fit, axis=1) > 0, f"An experiment has no {what}.")
+    return tf.argmax(fit, axis=1)

@@ -1,0 +1,69 @@
+"""Where measured fields start in a roll-out: their first profiles, and how far those may move."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfhybrid.zoo.fields.study import FieldStudy
+from tfhybrid.zoo.study import is_density
+
+# A profile moves at this many places, joined by straight lines. Diffusion soon removes finer noise.
+KNOTS = 24
+# A scatter below this share of the profile is no noise worth fitting.
+_EXACT = 1e-4
+# Takes the median size of fourth differences to the standard deviation of independent noise.
+_TO_DEVIATION = 1.4826 / 70**0.5
+
+
+class Starts(NamedTuple):
+    """`max(profile + spread @ unknowns, floor)`. Each is `[experiments, fields, ...]`."""
+
+    profile: np.ndarray  # [nodes]
+    spread: np.ndarray  # [nodes, knots]
+    floor: np.ndarray
+
+
+def knots_needed(study: FieldStudy) -> int:
+    loose = (scatter > _EXACT * np.abs(values).max() for _, _, values, scatter in _profiles(study))
+    return KNOTS * any(loose)
+
+
+def starts_on(study: FieldStudy, grids: np.ndarray, knots: int) -> Starts:
+    """Return the starts on the solver's grids `[experiments, nodes]`."""
+    shape = len(grids), len(study.system.free), grids.shape[1]
+    starts = Starts(np.zeros(shape), np.zeros((*shape, knots)), np.full(shape[:2], -np.inf))
+    for place, x, values, scatter in _profiles(study):
+        grid, count = grids[place[0]], min(knots, len(x))
+        starts.profile[place] = _cell_means(grid, x, values)
+        starts.floor[place] = 0 if is_density(values) else -np.inf
+        at = np.interp(np.linspace(0, len(x) - 1, count), np.arange(len(x)), x)
+        for knot, hat in enumerate(np.eye(count)):
+            starts.spread[place][:, knot] = (
+                np.interp(grid, at, hat) * scatter * (count / len(x)) ** 0.5
+            )
+    return starts
+
+
+def _profiles(study: FieldStudy) -> list[tuple[tuple[int, ...], np.ndarray, np.ndarray, float]]:
+    """Return each first profile's place, positions, values and scatter."""
+    system, table, found = study.system, study.table, []
+    for place, stop in np.ndenumerate(study.first_read):
+        if stop < 0:
+            continue
+        x, values = table.first_profile(stop, system.states.index(system.free[place[1]]))
+        scatter = _TO_DEVIATION * np.median(np.abs(np.diff(values, 4))) if len(x) > 4 else 0.0
+        # A profile that was read after the start says little about it.
+        if stop > table.first_stop[place[0]]:
+            scatter = np.sqrt(len(x) * np.mean(values**2))
+        found.append((place, x, values, float(scatter)))
+    return found
+
+
+def _cell_means(grid: np.ndarray, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Average straight lines through the readings over each node's cell, which keeps the total."""
+    nodes, place = np.unique(grid, return_inverse=True)
+    faces = np.concatenate([nodes[:1], (nodes[1:] + nodes[:-1]) / 2, nodes[-1:]])
+    corners = np.union1d(faces, x)
+    line = np.interp(corners, x, values)
+    total = np.append(0, np.cumsum(np.diff(corners) * (line[1:] + line[:-1]) / 2))
+    return (np.diff(total[np.searchsorted(corners, faces)]) / np.diff(faces))[place]
