@@ -12,7 +12,32 @@ def rhs():
     )
 
 
+def fields():
+    return layers.FieldRightHandSide(
+        {"c": "dx(dx(c) - go(o)*c*dx(o))", "o": "dx(D*dx(o)) - c*o"},
+        {"D": {"guess": 0.5, "min": 0}},
+        {"go": {}},
+        ["wall"],
+        {"c": ["closed", {"flux": "c*t"}], "o": ["wall", 1]},
+    )
+
+
+GRID, FIELDS = (5, 1), (5, 2)
 CASES = {
+    "nodal": (lambda: layers.NodalMLP(stencil=3, min=0), [FIELDS]),
+    "flux": (layers.Flux, [FIELDS, GRID, FIELDS, FIELDS, FIELDS]),
+    "divergence": (layers.Divergence, [(4, 2), GRID, (2, 2)]),
+    "walls": (lambda: layers.FixedWalls(left=False), [FIELDS, (2, 2)]),
+    "fields": (fields, [1, FIELDS, GRID, 1]),
+    "field step": (lambda: layers.MidpointStep(fields()), [1, FIELDS, 1, GRID, 1]),
+    "midpoint residual": (
+        lambda: layers.MidpointResidual(fields()),
+        [1, FIELDS, FIELDS, 1, GRID, 1],
+    ),
+    "residual of a table": (
+        lambda: layers.RungeKuttaResidual(fields(), "heun"),
+        [1, FIELDS, FIELDS, 1, GRID, 1],
+    ),
     "term": (lambda: layers.HiddenTerm(min=0, zero_at=0.5, units=[4, 3]), [2]),
     "monotone": (lambda: layers.HiddenTerm(monotone="decreasing", max=1), [2]),
     "parameter": (lambda: layers.Parameter(2.0, min=1, max=5), [1]),
@@ -31,8 +56,9 @@ CASES = {
 def test_gradients_compilation_and_saving(case, tmp_path):
     make, widths = CASES[case]
     rng = np.random.default_rng(0)
-    symbols = [keras.Input((width,), dtype="float64") for width in widths]
-    data = [tf.constant(rng.uniform(0.1, 0.4, (3, width))) for width in widths]
+    symbols = [keras.Input(np.ravel(width).tolist(), dtype="float64") for width in widths]
+    data = [rng.uniform(0.1, 0.4, (3, *symbol.shape[1:])) for symbol in symbols]
+    data = [tf.constant(4 * x.cumsum(axis=1) if x.shape[1:] == GRID else x) for x in data]
     symbols, data = (x if len(widths) > 1 else x[0] for x in (symbols, data))
     model = keras.Model(symbols, make()(symbols))
     weights = model.trainable_variables

@@ -18,7 +18,10 @@ class RateLayer(Float64Layer):
     def build_rhs(self, shapes: list[tuple[int, ...]]) -> None:
         # Weights cannot be made later, inside a loop.
         if not self.rhs.built:
-            self.rhs([tf.zeros((1, *shape[1:]), self.compute_dtype) for shape in shapes])
+            blanks = [(1, *shape[1:]) for shape in shapes]
+            self.rhs(
+                [tf.zeros([size or 3 for size in shape], self.compute_dtype) for shape in blanks]
+            )
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rhs": keras.saving.serialize_keras_object(self.rhs)}

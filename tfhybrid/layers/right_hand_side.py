@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfhybrid.equations.description import Description
 from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.evaluation import Scope
+from tfhybrid.equations.evaluation import Scope, Term
 from tfhybrid.equations.system import System
 from tfhybrid.layers.base import Float64Layer, register
 from tfhybrid.layers.hidden_term import HiddenTerm
@@ -35,8 +35,34 @@ def unknown_layers(system: System, dtype: Any) -> tuple[list[HiddenTerm], list[P
     return terms, parameters
 
 
+class EquationLayer(Float64Layer):
+    """The rates of a `system`, whose unknowns are the layers in `terms` and `parameters`."""
+
+    def __init__(self, system: System, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.system = system
+        self.terms, self.parameters = unknown_layers(system, self.dtype_policy)
+
+    def build(self, input_shape: Any) -> None:
+        """Nothing depends on the input."""
+
+    def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
+        return input_shape[1]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **self.system.description.config()}
+
+    def _unknowns(self) -> tuple[dict[str, Dual], dict[str, Term]]:
+        """Return the parameters and the terms at their present weights."""
+        system = self.system
+        values = {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
+        values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
+        terms = zip(system.description.hidden, self.terms, strict=True)
+        return {k: Dual(v) for k, v in values.items()}, {k: layer.function() for k, layer in terms}
+
+
 @register
-class RightHandSide(Float64Layer):
+class RightHandSide(EquationLayer):
     """`dy/dt` from equations, with a `HiddenTerm` or a `Parameter` for each unknown.
 
     The arguments are those of a model description.
@@ -59,33 +85,15 @@ class RightHandSide(Float64Layer):
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.system = System(
-            Description.checked(
-                equations=equations, parameters=parameters, hidden=hidden, inputs=inputs, seed=seed
-            )
+        description = Description.checked(
+            equations=equations, parameters=parameters, hidden=hidden, inputs=inputs, seed=seed
         )
-        self.terms, self.parameters = unknown_layers(self.system, self.dtype_policy)
-
-    def build(self, input_shape: Any) -> None:
-        """Nothing depends on the input."""
+        super().__init__(System(description), **kwargs)
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         system, names = self.system, ("t", *self.system.states, *self.system.inputs)
         columns = tf.unstack(tf.concat(inputs, axis=1)[..., None], len(names), axis=1)
-        values = dict(zip(names, columns, strict=True))
-        values |= {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
-        values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
-        terms = {
-            name: layer.function()
-            for name, layer in zip(system.description.hidden, self.terms, strict=True)
-        }
-        scope = Scope({k: Dual(v) for k, v in values.items()}, terms, self.compute_dtype)
-        zero = tf.zeros_like(columns[0])
+        variables, terms = self._unknowns()
+        variables |= dict(zip(names, map(Dual, columns), strict=True))
+        scope, zero = Scope(variables, terms, self.compute_dtype), tf.zeros_like(columns[0])
         return tf.concat([zero + scope(tree).value for tree in system.rates.values()], axis=1)
-
-    def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
-        return input_shape[1]
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.system.description.config()}

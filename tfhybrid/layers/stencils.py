@@ -73,6 +73,11 @@ class Grid:
         return beside(padded, 0), beside(padded, 1)
 
 
+def end_to_end(values: tf.Tensor, like: tf.Tensor) -> Dual:
+    """Broadcast some values to `like` `[lines, nodes, channels]`, and join the lines."""
+    return Dual(tf.reshape(values + tf.zeros_like(like), [-1, like.shape[-1]]))
+
+
 def beside(nodal: Dual, side: int) -> Dual:
     """Return the values at each face's left node (0) or its right one (1)."""
 

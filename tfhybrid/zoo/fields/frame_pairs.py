@@ -166,5 +166,5 @@ def _resolved(movie: _Movie) -> bool:
     # Medians, since a kink or a thin layer at a wall is no fault of the whole grid.
     second, fourth = (np.median(np.abs(np.diff(whole[-1], n, axis=0)), axis=0) for n in (2, 4))
     return bool(
-        np.all(fourth / 12 <= _STENCIL_ERROR * second + 1e-9 * np.abs(whole[-1]).max(axis=0))
+        np.all(fourth / 12 <= _STENCIL_ERROR * second + _NEGLIGIBLE * np.abs(whole[-1]).max(axis=0))
     )

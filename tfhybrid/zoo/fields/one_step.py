@@ -184,17 +184,20 @@ class OneStep(FieldProblem):
                 yield
                 if sharpen(self):
                     yield
+            if self._in_doubt():
+                yield
 
     def successor(self) -> FieldProblem | None:
         """Turn to the roll-out if the stencil cannot explain the frames, as on a coarse grid."""
-        chosen = self.fresh and self.system.description.training == "auto"
-        if not chosen or self.relative_noise().max() <= _UNEXPLAINED:
-            return None
-        return first_rollout(self.study, self.frozen, self._origin)
+        return first_rollout(self.study, self.frozen, self._origin) if self._in_doubt() else None
 
     def find_wild(self) -> np.ndarray:
         """A wild reading would have made its pairs rough, and those are not used."""
         return self.aside
+
+    def _in_doubt(self) -> bool:
+        chosen = self.fresh and self.system.description.training == "auto"
+        return chosen and self.relative_noise().max() > _UNEXPLAINED
 
     def failure(self) -> InputError:
         failed = ~np.isfinite(self.readings.flat(self.state().rows)).all(axis=1)

@@ -109,10 +109,11 @@ class Rollout(FieldProblem):
         )
 
     def successor(self) -> "Rollout | None":
-        """Go on from a few frames to all."""
+        """Go on from a few frames to all, if there is any noise for them to average."""
         experiments = len(self.study.timeline.labels)
         stops = self.study.spread_stops(max(_MOST_FRAMES // experiments, _ALWAYS_FRAMES))
-        if not self.fresh or len(stops) <= len(self.stops):
+        exact = self.relative_noise().max() < 2 * self.least_noise
+        if not self.fresh or exact or len(stops) <= len(self.stops):
             return None
         start = dataclasses.replace(self.solution(), aside=np.zeros(0, bool))
         return Rollout(self.dynamics, self.study, self.frozen, start, stops)

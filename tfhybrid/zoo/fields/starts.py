@@ -35,12 +35,15 @@ def starts_on(study: FieldStudy, grids: np.ndarray, knots: int) -> Starts:
     for place, x, values, scatter in _profiles(study):
         grid, count = grids[place[0]], min(knots, len(x))
         starts.profile[place] = _cell_means(grid, x, values)
-        starts.floor[place] = 0 if is_density(values) else -np.inf
+        size = np.full(len(grid), scatter * (count / len(x)) ** 0.5)
+        if is_density(values):
+            starts.floor[place] = 0
+            # Where there is next to nothing, a small shift would change all that grows from it.
+            if study.first_read[place] == study.table.first_stop[place[0]] and values.any():
+                size *= np.clip(starts.profile[place] / np.abs(values).mean(), 0, 1)
         at = np.interp(np.linspace(0, len(x) - 1, count), np.arange(len(x)), x)
         for knot, hat in enumerate(np.eye(count)):
-            starts.spread[place][:, knot] = (
-                np.interp(grid, at, hat) * scatter * (count / len(x)) ** 0.5
-            )
+            starts.spread[place][:, knot] = np.interp(grid, at, hat) * size
     return starts
 
 
