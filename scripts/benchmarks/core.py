@@ -12,6 +12,7 @@ from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
+import fields
 import numpy as np
 import pandas as pd
 from isolated import isolated, peak_megabytes
@@ -112,12 +113,12 @@ def scaling(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (diffrax, deepxde, adam, scaling, parp, doxorubicin)}
+    every = [diffrax, deepxde, adam, scaling, parp, doxorubicin]
+    every += [fields.dense, fields.unseen, fields.snapshots, fields.scratch, fields.chips]
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
-    parser.add_argument(
-        "--data", type=Path, help="the folder that holds parp-inhibitor/ and doxorubicin/"
-    )
+    parser.add_argument("--data", type=Path, help="the folder that holds the public data sets")
     parser.add_argument("--backends", nargs="+", default=BACKENDS, help="DeepXDE's")
     options = parser.parse_args()
     for name in options.parts or parts:

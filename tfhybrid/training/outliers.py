@@ -17,6 +17,9 @@ _ISOLATION = 3.0
 _CANDIDATE = 3.0
 _MEDIAN_TO_DEVIATION = 1.4826
 _NEIGHBOURS = 4
+# Noise may grow with the readings although the model does not say so. It is taken from this many
+# of similar size, where it is this many times the channel's.
+_ALIKE, _UNEVEN = 20, 1.2
 # Smaller departures, relative to the channel's size, are too small to bend a fit.
 _NEGLIGIBLE = 1e-3
 # Before any fit, a spike must be this many times the range of the readings around it.
@@ -99,12 +102,22 @@ def wild_readings(
         if not candidate.any() or freedom < 2:
             continue
         level = np.sqrt(min(np.sum(errors[rest] ** 2) / freedom, np.mean(jump[rest] ** 2)))
+        level = np.maximum(level, _level_by_size(predicted, jump, rest))
         limit = -special.stdtrit(freedom, _FALSE_ALARM / (2 * own.sum()))
         additive = readings.noise[channel] in ("additive", "lognormal")
         size = typical[channel] if additive else np.abs(predicted)
         matters = np.abs(readings.value - predicted) > _NEGLIGIBLE * size
         wild |= candidate & matters & (departure > limit * level)
     return wild
+
+
+def _level_by_size(predicted: np.ndarray, errors: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """Return the root mean square of the `rest`'s errors at about each prediction's size."""
+    order = np.flatnonzero(rest)[np.argsort(predicted[rest])]
+    count, total = min(_ALIKE, len(order)), np.append(0, np.cumsum(errors[order] ** 2))
+    first = np.searchsorted(predicted[order], predicted) - count // 2
+    first = np.clip(first, 0, len(order) - count)
+    return np.sqrt((total[first + count] - total[first]) / count) / _UNEVEN
 
 
 def _neighbours(values: np.ndarray, series: np.ndarray) -> np.ndarray:
