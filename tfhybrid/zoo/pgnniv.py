@@ -30,7 +30,7 @@ from tfhybrid.zoo.fields.table import FieldTable
 from tfhybrid.zoo.solution import FieldSolution
 
 # Frames that suit one-step training have no noise to average, so this many nodes of them do.
-_ONE_STEP_NODES = 10_000
+_ONE_STEP_NODES = 4_000
 
 
 @register
