@@ -27,6 +27,11 @@ def test_the_simulators_example(tmp_path):
     assert model.term("theta", 25)["value"][0] == pytest.approx(1.5, rel=0.05)
 
 
+def test_the_fields_example(tmp_path):
+    model = model_of("docs/fields.md", tmp_path)
+    assert model.term("go", 2)["value"][0] == pytest.approx(0.5, abs=0.03)
+
+
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = model_of("README.md", tmp_path)
