@@ -50,6 +50,8 @@ def main() -> None:
 
 def _run(command: str, *arguments: Any) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN has no float64 kernels, and announces itself whatever the log level.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     from tfhybrid import InputError
     from tfhybrid.cli import commands

@@ -166,3 +166,11 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(model.term("effect", [3, 30])["value"], [3 / 13, 0.75], rtol=1e-3)
     assert model.estimates().loc["k", "value"] == pytest.approx(1.5, rel=1e-3)
     assert (len(model.fitted()), kinds(model)) == (55, [])
+
+
+def test_fields_of_format_2_still_open():
+    """The file holds a fit to exact snapshots of u_t = 0.05 u_xx + G(u), where G = -0.4 u."""
+    model = keras.saving.load_model(Path(__file__).with_name("format_2_fields.keras"))
+    np.testing.assert_allclose(model.term("G", [0.8, 2])["value"], [-0.32, -0.8], rtol=0.01)
+    assert model.estimates().loc["D", "value"] == pytest.approx(0.05, rel=0.01)
+    assert kinds(model) == []

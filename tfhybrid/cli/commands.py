@@ -47,10 +47,13 @@ def simulate(path: Path, table: Path) -> None:
     if not isinstance(model, EquationModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
     predicted = model.simulate(table, skip_empty=True)
-    skipped = predicted[predicted[model.system.states[0]].isna()]
-    if len(skipped):
-        labels = skipped.rename(columns=str.lower)["experiment"].unique().tolist()
-        print(f"No reading to start from, so left blank: {listing(labels)}.", file=sys.stderr)
+    labels = predicted.rename(columns=str.lower).get("experiment")
+    if labels is not None:
+        unknown = predicted[model.system.states[0]].isna()
+        if skipped := [
+            label for label, blank in unknown.groupby(labels, sort=False) if blank.all()
+        ]:
+            print(f"No reading to start from, so left blank: {listing(skipped)}.", file=sys.stderr)
     sys.stdout.buffer.write(as_csv(predicted).encode("utf-8"))
 
 

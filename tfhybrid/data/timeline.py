@@ -100,10 +100,12 @@ def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
 
     def on_nodes(values: np.ndarray, elsewhere: float) -> np.ndarray:
         extra = np.full((len(order) - len(values), values.shape[1]), elsewhere)
-        return np.concatenate([values, extra])[order]
+        return np.concatenate([values, extra]).take(order, axis=0)
 
     def numbers(names: tuple[str, ...]) -> np.ndarray:
-        return on_nodes(np.reshape([columns.numbers(n) for n in names], (-1, rows)).T, np.nan)
+        return on_nodes(
+            np.column_stack([np.zeros((rows, 0)), *map(columns.numbers, names)]), np.nan
+        )
 
     changes = np.concatenate([rates, np.zeros((len(early), rates.shape[1])), -rates[ending]])
     inputs = numbers(schema.inputs)
@@ -116,7 +118,7 @@ def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
         node_of_row=np.argsort(order)[:rows],
         inputs=inputs,
         slopes=np.zeros_like(inputs),
-        rates=_running(changes[order], experiment),
+        rates=_running(changes.take(order, axis=0), experiment),
         bolus=on_nodes(amounts * ~infused[:, None], 0.0),
         readings=numbers(schema.outputs),
     )
@@ -145,7 +147,9 @@ def _doses(columns: Columns, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
             problem = f"'into' is {target!r}, not a state. {suggest(target, schema.states)}"
             columns.refuse(dosed & (into == index), problem)
     state = np.array([schema.states.index(t) if t in schema.states else 0 for t in targets] + [0])
-    return np.eye(len(schema.states))[state[into]] * amount[:, None], duration * dosed
+    amounts = np.zeros((len(amount), len(schema.states)))
+    amounts[dosed, state[into[dosed]]] = amount[dosed]
+    return amounts, duration * dosed
 
 
 def _starts(schema: Schema, earliest: np.ndarray, labels: list[str]) -> np.ndarray:
@@ -172,7 +176,7 @@ def _sort(experiment: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndar
     apart = np.diff(time, prepend=-np.inf) > SAME_TIME * np.abs(time)
     new = apart | (np.diff(experiment[order], prepend=-1) != 0)
     moment = np.cumsum(new) - 1
-    return order[np.lexsort((order, moment))], moment, time[new][moment]
+    return order[np.argsort(moment * len(order) + order, kind="stable")], moment, time[new][moment]
 
 
 def _running(changes: np.ndarray, experiment: np.ndarray) -> np.ndarray:

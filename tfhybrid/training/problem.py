@@ -200,6 +200,15 @@ class Problem(abc.ABC):
             self._least, self._most = limits
             self.refresh()
 
+    def restart_priors(self) -> None:
+        """Put the priors back to where they began."""
+        starts = [prior.start**2 for prior in self.unknowns.priors]
+        self.variances = np.append(self.variances[: len(self._noise_units)], starts)
+
+    def evidence(self) -> float:
+        """Return the log evidence, up to a constant."""
+        return float(self.state().review.evidence)
+
     def variances_of(self, predicted: np.ndarray) -> np.ndarray:
         """Return `variances` with the noise scaled to the errors of some other predictions."""
         squares = ((predicted - self.readings.value) / self.deviations(predicted))[~self.aside] ** 2

@@ -14,7 +14,7 @@ from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
 from tfhybrid.training.problem import Problem
 from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.rollout import term_program
+from tfhybrid.zoo.rollout import term_rows
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 
@@ -62,9 +62,7 @@ class Results(abc.ABC):
 
     def term(self, name: str, points: np.ndarray) -> pd.DataFrame:
         solution = self.solution
-        rows = np.asarray(
-            term_program(self.dynamics, name)(solution.shared, solution.constants, points)
-        )
+        rows = term_rows(self.dynamics, name, solution.shared, solution.constants, points)
         value = rows[:, 0]
         band = bands.interval(value, bands.shared_variance(rows[:, 1:], self.posterior.shared))
         lower, upper = np.clip(band, *self.system.description.hidden[name].bounds)

@@ -99,18 +99,13 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) ->
     return run
 
 
-@functools.lru_cache(maxsize=64)
-def term_program(dynamics: Dynamics, name: str) -> Callable[..., tf.Tensor]:
-    """Return a function from `(shared, constants, points)` to a term's `[points, 1 + shared]`."""
-    sizes = [dynamics.shared], [dynamics.constants], [None, dynamics.networks[name].arity]
-
-    @tf.function(input_signature=[tf.TensorSpec(s, tf.float64) for s in sizes], autograph=False)
-    def term(shared: tf.Tensor, constants: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
-        bound = Bound(dynamics, shared, constants, dynamics.shared)
-        result = bound.terms[name]([Dual(column) for column in columns(points)])
-        return pack([result], result.tangent[:, None])[:, 0]  # type: ignore[index]
-
-    return term
+def term_rows(
+    dynamics: Dynamics, name: str, shared: np.ndarray, constants: np.ndarray, points: np.ndarray
+) -> np.ndarray:
+    """Return a term and its derivatives, `[points, 1 + shared]`. Tracing would take longer."""
+    bound = Bound(dynamics, tf.constant(shared), tf.constant(constants), dynamics.shared)
+    result = bound.terms[name]([Dual(column) for column in columns(tf.constant(points))])
+    return np.asarray(pack([result], result.tangent[:, None])[:, 0])  # type: ignore[index]
 
 
 class _Rollout:

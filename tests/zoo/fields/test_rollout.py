@@ -103,3 +103,12 @@ def test_laws_of_unmeasured_oxygen_from_six_noisy_snapshots():
         assert np.sqrt(np.mean((model.term(name, oxygen)["value"] - truth) ** 2)) < 0.03
     assert model.diagnose() == []
     np.testing.assert_allclose(model.simulate(table)["o"], table["o"], atol=0.5)
+
+
+def test_a_threshold_is_learned_without_ringing():
+    walls = [(0, 4), (1, 5), (3, 3), (5, 0)]
+    table = go_or_grow.simulate("step", walls, np.linspace(0, 10, 6), refinement=2, noise=0.02)
+    model = zoo.from_preset("go_or_grow", initial={"c": 2}, nodes=65)
+    model.fit(table.drop(columns="o"), verbose=0)
+    oxygen = np.array([1, 1.5, 2.5, 3, 3.5, 4])
+    np.testing.assert_allclose(model.term("grow", oxygen)["value"], oxygen > 2, atol=0.2)

@@ -15,6 +15,7 @@ from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.fields import sweep
 from tfhybrid.zoo.fields.frames import Frames
 from tfhybrid.zoo.fields.problem import FieldProblem
+from tfhybrid.zoo.fields.sharpening import rings, sharpen
 from tfhybrid.zoo.fields.starts import knots_needed, starts_on
 from tfhybrid.zoo.fields.study import FieldStudy
 from tfhybrid.zoo.solution import FieldSolution
@@ -124,6 +125,7 @@ class Rollout(FieldProblem):
         yield
         if self._rescaled():
             yield
+        yield from self._sharpened()
         while self.system.description.nodes is None and self._refined():
             yield
 
@@ -198,6 +200,22 @@ class Rollout(FieldProblem):
         self.point = self.point * (1 - weights * self.objective.movable)
         self._scale(frames)
         return True
+
+    def _sharpened(self) -> Generator[None, None, None]:
+        """Try the spare units on a term that swings around a step, and keep the likelier fit."""
+        if not rings(self):
+            return
+        smooth, evidence = (self.point, self.variances, self.constants), self.evidence()
+        self.restart_priors()
+        with self.priors_held(both_ways=True):
+            yield
+            if sharpen(self):
+                yield
+        yield
+        if not self.evidence() > evidence:
+            self.point, self.variances, constants = smooth
+            self.free_sharp([])
+            self.set_constants(constants)
 
     def _refined(self) -> bool:
         """Refine the grid if the predictions on one of half its nodes show the need."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.layers.term_network import SHARP
+from tfhybrid.layers.term_network import BANDS, SHARP
 from tfhybrid.training.objective import apart, pull, whiten
 from tfhybrid.zoo.fields.problem import FieldProblem
 
@@ -25,6 +25,8 @@ _WORTHWHILE, _CHANCE = 0.05, 25.0
 _ROUNDING = 1e-10
 # The prior on a candidate's weight.
 _WIDE = 10.0
+# The size of the finest band's weights, as a share of the term's, beyond any smooth law's need.
+_RINGING = 0.3
 
 
 class _Unit(NamedTuple):
@@ -32,6 +34,14 @@ class _Unit(NamedTuple):
     kind: int  # 0 for a step, 1 for a kink
     centre: float
     slope: float
+
+
+def rings(problem: FieldProblem) -> bool:
+    """Say whether some term leans on its finest band, as it does to mimic a step."""
+    terms = [k for k, network in problem.dynamics.networks.items() if network.sharp]
+    ends = [problem.sharp(term).start for term in terms if term not in problem.frozen]
+    point = np.asarray(problem.point)
+    return any(np.std(point[end - BANDS[-1].units : end]) > _RINGING for end in ends)
 
 
 def sharpen(problem: FieldProblem) -> bool:
