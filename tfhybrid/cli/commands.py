@@ -5,12 +5,14 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 
 from tfhybrid import zoo
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.report.files import as_csv, staged
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.table_model import TableModel
 
 _ESTIMATES_SHOWN = 12
 _DEMO_LAW, _DEMO_NOISE = "norton_simon", 0.03
@@ -44,16 +46,13 @@ def simulate(path: Path, table: Path) -> None:
         model = keras.saving.load_model(path.resolve(strict=True), compile=False)
     except Exception as error:  # Keras raises many kinds for a damaged file
         raise InputError(f"Cannot load {path} as a fitted model: {error}") from None
-    if not isinstance(model, EquationModel):
+    if not isinstance(model, TableModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
-    predicted = model.simulate(table, skip_empty=True)
-    labels = predicted.rename(columns=str.lower).get("experiment")
-    if labels is not None:
-        unknown = predicted[model.system.states[0]].isna()
-        if skipped := [
-            label for label, blank in unknown.groupby(labels, sort=False) if blank.all()
-        ]:
-            print(f"No reading to start from, so left blank: {listing(skipped)}.", file=sys.stderr)
+    if isinstance(model, EquationModel):
+        predicted = model.simulate(table, skip_empty=True)
+        _name_skipped(predicted[model.system.states[0]].isna(), predicted)
+    else:
+        predicted = model.simulate(table)
     sys.stdout.buffer.write(as_csv(predicted).encode("utf-8"))
 
 
@@ -75,6 +74,13 @@ def demo(out: Path) -> None:
     print(f"Mean squared error of G against the truth: {error:.1e}. Wrote {out / 'demo.png'}.")
 
 
-def _warn(model: EquationModel) -> None:
+def _name_skipped(blank: pd.Series, predicted: pd.DataFrame) -> None:
+    labels = predicted.rename(columns=str.lower).get("experiment")
+    groups = () if labels is None else blank.groupby(labels, sort=False)
+    if skipped := [label for label, own in groups if own.all()]:
+        print(f"No reading to start from, so left blank: {listing(skipped)}.", file=sys.stderr)
+
+
+def _warn(model: TableModel) -> None:
     for finding in model.diagnose():
         print(finding, file=sys.stderr)

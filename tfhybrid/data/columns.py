@@ -1,6 +1,7 @@
 """Finding a model's columns in a table, and refusing those that would mislead."""
 
 import difflib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,33 +40,41 @@ class Schema:
     spatial: bool = False
 
 
-class Columns:
-    """A table's columns by the names that a model uses; `unused` lists the others."""
+class Cells:
+    """A table's columns by the names that a model uses; `unused` lists the others.
 
-    def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
+    Args:
+        own: Names that the model chose.
+        standard: Names that may come in any letter case.
+        needed: Those of either kind that must be there.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        own: Sequence[str],
+        standard: Sequence[str],
+        needed: Sequence[str],
+    ) -> None:
         self._frame = frame
-        own = (*schema.outputs, *schema.inputs)
-        space = ("x",) if schema.spatial else ()
         self._found: dict[str, object] = {}
         self.unused: list[object] = []
         for column in frame.columns:
             name = str(column).strip()
-            if name not in own and name.lower() in (*TABLE_COLUMNS, *space):
+            if name not in own and name.lower() in standard:
                 name = name.lower()
             if name in self._found or (not frame.columns.is_unique and column in self.unused):
                 raise InputError(f"The table has two columns named {name!r}.")
-            if name in (*own, *TABLE_COLUMNS, *space):
+            if name in (*own, *standard):
                 self._found[name] = column
             else:
                 self.unused.append(column)
-        for name in ("time", *space, *schema.inputs):
+        for name in needed:
             if name not in self:
                 others = suggest(name, map(str, self.unused or frame.columns))
                 raise InputError(f"The table needs a column {name!r}. {others}")
         if not len(frame):
             raise InputError("The table has no rows.")
-        for title in self.unused:
-            self._refuse_lookalike(title, schema)
 
     def __contains__(self, name: str) -> bool:
         return name in self._found
@@ -108,6 +117,16 @@ class Columns:
         """Raise an error that names the first of the `wrong` rows, if there is one."""
         if wrong.any():
             raise InputError(f"In row {wrong.argmax() + 1} below the header, {problem}")
+
+
+class Columns(Cells):
+    """The columns of a table of time courses."""
+
+    def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
+        own, space = (*schema.outputs, *schema.inputs), ("x",) if schema.spatial else ()
+        super().__init__(frame, own, (*TABLE_COLUMNS, *space), ("time", *space, *schema.inputs))
+        for title in self.unused:
+            self._refuse_lookalike(title, schema)
 
     def _refuse_lookalike(self, column: object, schema: Schema) -> None:
         name = str(column).strip()

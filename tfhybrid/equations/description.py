@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -17,6 +17,8 @@ MAX_UNITS = 512
 MAX_LAYERS = 16
 # Of a grid in space. Far beyond any image of a chip.
 MAX_NODES = 100_000
+# All pairs of so many drugs are 20,000 wells.
+MAX_DRUGS = 200
 
 
 def _number(value: Any) -> Any:
@@ -27,6 +29,10 @@ def _number(value: Any) -> Any:
 
 def _several(value: Any) -> Any:
     return value if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _text(value: Any) -> Any:
@@ -224,3 +230,30 @@ class FieldDescription(Description):
     training: Literal["auto", "one_step", "rollout"] = "auto"
     beta: Annotated[Real, Field(ge=0, le=1)] | None = None
     nodes: Annotated[int, Field(ge=3, le=MAX_NODES)] | None = None
+
+
+Names = Annotated[
+    tuple[Annotated[Text, AfterValidator(str.strip), Field(min_length=1)], ...],
+    BeforeValidator(_listed),
+    Field(min_length=1),
+]
+
+
+class CombinationDescription(_Checked):
+    """A screen of drug combinations: its dose columns, and what was measured."""
+
+    drugs: Annotated[Names, Field(max_length=MAX_DRUGS)]
+    response: Names = ("viability",)
+    scale: Literal["fraction", "percent", "percent_inhibition", "raw"] = "fraction"
+    seed: Annotated[int, Field(ge=0)] = 0
+    recipe: Literal["default", "paper"] = "default"
+
+    @pydantic.model_validator(mode="after")
+    def _check_names(self) -> Self:
+        bounds = [f"{name}_{end}" for name in self.response for end in ("lower", "upper")]
+        names = [*self.drugs, *self.response, *bounds]
+        if taken := set(names) & {"combination", "order", "reason", "score"}:
+            raise ValueError(f"{taken.pop()!r} is the name of a column of `rank` or `suggest`")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is the name of two columns")
+        return self

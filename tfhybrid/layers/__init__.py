@@ -1,5 +1,6 @@
 """The Keras layers that the zoo is built from."""
 
+from tfhybrid.layers.bayesian_dense import BayesianDense
 from tfhybrid.layers.divergence import Divergence
 from tfhybrid.layers.field_right_hand_side import FieldRightHandSide
 from tfhybrid.layers.fixed_walls import FixedWalls
@@ -16,6 +17,7 @@ from tfhybrid.layers.runge_kutta_step import RungeKuttaStep
 from tfhybrid.layers.surrogate import Surrogate
 
 __all__ = [
+    "BayesianDense",
     "Divergence",
     "FieldRightHandSide",
     "FixedWalls",

@@ -1,11 +1,11 @@
 """One look at a linearised problem: its step, its posterior and the evidence updates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfhybrid.training.objective import Objective, Weighing, cost, pull, whiten
-from tfhybrid.training.posterior import NormalEquations, Posterior
+from tfhybrid.training.posterior import NormalEquations
 
 # The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
 _REACH = 2.0
@@ -21,7 +21,7 @@ class Review(NamedTuple):
     """What the rows at a point say. Gains are in log probability; see `objective` for shapes."""
 
     weighing: Weighing
-    posterior: Posterior
+    posterior: Any  # of the `posterior_type` of the equations
     uncertainty: tf.Tensor  # [chunks, width, 1]; the variance of each prediction
     variances: tf.Tensor  # updated
     trial: tf.Tensor  # where the damped Gauss–Newton step leads
@@ -38,11 +38,12 @@ def review(
     variances: tf.Tensor,
     damping: tf.Tensor,
     objective: Objective,
+    equations: type = NormalEquations,
 ) -> Review:
     """Review a point. `damping` is relative to the mean curvature that the readings give."""
     predicted, shared, local = tf.split(rows, [1, objective.sizes[0], -1], axis=2, num=3)
     sizes = tf.concat([tf.ones_like(predicted), tf.square(predicted) + objective.floor], axis=2)
-    parts = tf.gather(variances, objective.noise) * sizes
+    parts = tf.gather(variances, objective.noise) * sizes * objective.spread
     noise = tf.reduce_sum(parts, axis=2, keepdims=True)
     precision = tf.math.reciprocal(tf.gather(variances, objective.prior))
     weighing = Weighing(objective.used * tf.math.rsqrt(noise), precision, objective.penalty)
@@ -50,13 +51,14 @@ def review(
     residuals = predicted - objective.target
     white = whiten(residuals, weighing)
     shared *= objective.columns
-    normal = NormalEquations(white, whiten(shared, weighing), whiten(local, weighing), objective)
-    gradient = normal.gradient + pull(point, weighing) * objective.movable
-    full, posterior, log_determinant = normal.solve(gradient, precision)
+    normal = equations(white, whiten(shared, weighing), whiten(local, weighing), objective)
+    pulled = pull(point, weighing) * objective.movable
+    gradient = normal.gradient + pulled
+    full, posterior, log_determinant = normal.solve(pulled, precision)
     possible = -0.5 * tf.reduce_sum(full * gradient)
 
     extra = damping * tf.reduce_mean(normal.diagonal)
-    step = normal.solve(gradient, precision + extra)[0]
+    step = normal.solve(pulled, precision + extra)[0]
     share = 1 / tf.maximum(tf.reduce_max(tf.abs(step) / (_REACH + 0.5 * tf.abs(point))), 1.0)
     descent = -tf.reduce_sum(step * gradient)
     curvature = descent - extra * tf.reduce_sum(tf.square(step))
@@ -64,7 +66,7 @@ def review(
     # MacKay's update sets each variance so that the squares that it governs equal their effective
     # number. Priors are judged at the linearised optimum, but while that is far off they may not
     # shrink below the weights as they are.
-    uncertainty = posterior.variance(shared, local, objective.block)
+    uncertainty = normal.uncertainty(posterior, shared, local, weighing.whitening)
     ahead, here = tf.square(point + full), tf.square(point)
     weights = tf.where(possible < _NEAR, ahead, tf.maximum(ahead, here)) * precision
     determined = 1 - (precision + normal.rounding) * posterior.marginals()

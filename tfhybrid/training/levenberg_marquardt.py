@@ -29,7 +29,7 @@ def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False
         1 + len(problem.unknowns.shared) + problem.unknowns.local.shape[1]
     )
     passes = int(np.clip(_SECONDS_PER_CALL * _WORK_PER_SECOND / work, 1, _FIRST_PASSES))
-    state, opening = search.begin(problem.point, problem.variances), 1
+    state, opening = problem.begin(), 1
     while True:
         began = time.perf_counter()
         # The first pass only evaluates the starting point, and is no iteration.
@@ -48,7 +48,7 @@ def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False
         if (status is Status.STRAINED and problem.strengthen()) or (
             undefined and problem.retreat()
         ):
-            state, opening = search.begin(problem.point, problem.variances), 1
+            state, opening = problem.begin(), 1
         elif undefined:
             raise problem.failure()
         else:

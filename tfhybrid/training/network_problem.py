@@ -1,5 +1,6 @@
 """Any small Keras model as a least-squares problem."""
 
+import functools
 from collections.abc import Generator
 from typing import Any
 
@@ -8,12 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
+from tfhybrid.layers.bayesian_dense import BayesianDense
 from tfhybrid.training.objective import spec
 from tfhybrid.training.problem import Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
+from tfhybrid.training.sample_space import SampleEquations
 from tfhybrid.training.search import Program
 
 _WEIGHT_PRIOR = Prior(10.0, 1e-3, 1e6)
+# Readings times weights: 2 GB for one copy of the derivatives.
+MAX_DERIVATIVES = 250_000_000
+# Derivatives are worked out for this many at a time.
+_BATCH = 2_000_000
 
 
 def flatten(variables: list[keras.Variable]) -> np.ndarray:
@@ -33,54 +40,119 @@ def assign(variables: list[keras.Variable], values: np.ndarray) -> None:
         variable.assign(part.reshape(variable.shape).astype(variable.dtype))
 
 
+def joined(outputs: Any) -> tf.Tensor:
+    """Return a model's outputs side by side, `[rows, outputs]`."""
+    parts = [tf.cast(part, tf.float64) for part in tf.nest.flatten(outputs)]
+    return tf.concat([tf.reshape(p, [-1, int(np.prod(p.shape[1:]))]) for p in parts], axis=1)
+
+
 class NetworkProblem(Problem):
-    """Fits `model(x)` to `y`, with a noise level per output and a prior per weight tensor."""
+    """Fits `model(x)` to `y`, with a noise level per output and a prior per weight tensor.
 
-    def __init__(self, model: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
-        self._model, self._x = model, tf.constant(x, tf.float64)
-        channel, row = np.nonzero(~np.isnan(y.T))
-        readings = Readings(y[row, channel], channel, 0 * row, ("additive",) * y.shape[1])
-        self._picks = tf.constant(readings.chunked(row * y.shape[1] + channel), tf.int32)
-        self._sizes = [int(np.prod(v.shape)) for v in model.trainable_variables]
-        if not self._sizes:
-            raise InputError("The model has no trainable weights.")
-        unknowns = Unknowns(
-            [_WEIGHT_PRIOR] * len(self._sizes),
-            np.repeat(np.arange(len(self._sizes)), self._sizes),
-            np.zeros((1, 0), int),
-            np.ones(sum(self._sizes)),
-        )
-        compiled = tf.function(self._rows, jit_compile=True, autograph=False)
+    Args:
+        weights: Of each target; 0 leaves it out.
+        twin: A model of the same structure, whose traced program is used instead.
+    """
 
-        def program(point: tf.Tensor, noise: tf.Tensor, x: tf.Tensor, picks: tf.Tensor) -> Any:
-            rows = compiled(tf.reshape(point, [sum(self._sizes)]), x)
-            return tf.gather(rows, picks), tf.zeros([], tf.float64)
-
-        signature = [spec(1), spec(0), tf.TensorSpec(x.shape, tf.float64), spec(2, tf.int32)]
-        self._program = tf.function(program, input_signature=signature, autograph=False)
+    def __init__(
+        self,
+        model: keras.Model,
+        x: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        twin: keras.Model | None = None,
+    ) -> None:
+        channel, row = np.nonzero(weights.T)
+        noise = ("additive",) * y.shape[1]
+        readings = Readings(y[row, channel], channel, 0 * row, noise, weight=weights[row, channel])
         point = flatten(model.trainable_variables)
-        super().__init__(readings, unknowns, point, aside=np.zeros(len(row), bool))
+        if not point.size:
+            raise InputError("The model has no trainable weights.")
+        if y.size * point.size > MAX_DERIVATIVES:
+            raise InputError(
+                f"Training takes up to {MAX_DERIVATIVES:,} readings times weights, and this has "
+                f"{y.size:,} times {point.size:,}."
+            )
+        if len(row) < len(point):
+            self.equations = SampleEquations
+        twin = twin or model
+        self._program = _program(twin, tuple(map(id, twin.trainable_variables)), x.shape[1:])
+        self._fixed = [tf.constant(v.numpy()) for v in model.non_trainable_variables]
+        self._x, self._outputs = tf.constant(x, tf.float64), y.shape[1]
+        self._picks = tf.constant(readings.chunked(row * y.shape[1] + channel), tf.int32)
+        super().__init__(readings, _unknowns(model), point, aside=np.zeros(len(row), bool))
 
-    def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
-        return self._program, (self._x, self._picks)
+    def program(self) -> tuple[Program, tuple[Any, ...]]:
+        return self._program, (self._x, self._picks, self._fixed)
 
     def warm_up(self) -> Generator[None, None, None]:
         """Keep the priors wide at first: untrained weights look useless, and would be pruned."""
         with self.priors_held(both_ways=False):
             yield
 
-    def _rows(self, point: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        model = self._model
-        fixed = [v.value for v in model.non_trainable_variables]
+    def variance(self, x: np.ndarray) -> np.ndarray:
+        """Return the posterior variance of the outputs `[rows, outputs]` at other inputs."""
+        posterior, found = self.state().review.posterior, []
+        for part in np.array_split(x, 1 + len(x) * len(self.point) * self._outputs // _BATCH):
+            picks = np.arange(len(part) * self._outputs, dtype=np.int32)[None]
+            rows, _ = self._program(self.point, np.float64(0), part, picks, self._fixed)
+            found.append(np.ravel(posterior.variance(rows[..., 1:], rows[..., :0], [0])))
+        return np.concatenate(found).reshape(len(x), self._outputs)
+
+
+def _unknowns(model: keras.Model) -> Unknowns:
+    """Give each weight tensor a prior of its own, unless a `BayesianDense` says otherwise."""
+    declared = {
+        id(variable): (layer, variable is layer.kernel)
+        for layer in layers_of(model)
+        if isinstance(layer, BayesianDense)
+        for variable in layer.trainable_variables
+    }
+    priors: dict[Any, Prior] = {}
+    keys: list[Any] = []
+    for variable in model.trainable_variables:
+        layer, is_kernel = declared.get(id(variable), (None, False))
+        key = (layer and layer.group) or id(variable)
+        rows = variable.shape[0] if layer and layer.per_input and is_kernel else 1
+        for row in range(rows):
+            priors.setdefault((key, row), Prior(*layer.prior) if layer else _WEIGHT_PRIOR)
+            keys += [(key, row)] * (int(np.prod(variable.shape)) // rows)
+    index = {key: number for number, key in enumerate(priors)}
+    shared = np.array([index[key] for key in keys])
+    return Unknowns(list(priors.values()), shared, np.zeros((1, 0), int), np.ones(len(keys)))
+
+
+def layers_of(model: keras.Layer) -> list[keras.Layer]:
+    """Return the layers of a model and of the models within it, in order."""
+    inner = getattr(model, "layers", ())
+    return [found for layer in inner for found in layers_of(layer)] if inner else [model]
+
+
+@functools.lru_cache(maxsize=16)
+def _program(model: keras.Model, trained: tuple[int, ...], shape: tuple[int, ...]) -> Program:
+    """Trace a model for as long as the same weights are `trained`. XLA would not repay its time."""
+    fixed = [tf.TensorSpec(v.shape, v.dtype) for v in model.non_trainable_variables]
+    inputs = tf.TensorSpec([None, *shape], tf.float64)
+
+    @tf.function(
+        input_signature=[spec(1), spec(0), inputs, spec(2, tf.int32), fixed], autograph=False
+    )
+    def program(
+        point: tf.Tensor, noise: tf.Tensor, x: tf.Tensor, picks: tf.Tensor, fixed: list[tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        weights = unflatten(model.trainable_variables, point)
 
         def one(sample: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape(persistent=True) as tape:
-                tape.watch(point)
-                weights = unflatten(model.trainable_variables, point)
-                output, _ = model.stateless_call(weights, fixed, sample[None])
-                outputs = tf.unstack(tf.cast(tf.reshape(output, [-1]), tf.float64))
+                tape.watch(weights)
+                outputs = tf.unstack(
+                    joined(model.stateless_call(weights, fixed, sample[None])[0])[0]
+                )
             zero = tf.UnconnectedGradients.ZERO
-            slopes = [tape.gradient(o, point, unconnected_gradients=zero) for o in outputs]
-            return tf.concat([tf.stack(outputs)[:, None], tf.stack(slopes)], axis=1)
+            rows = [[o, *tape.gradient(o, weights, unconnected_gradients=zero)] for o in outputs]
+            return tf.concat([tf.cast(tf.reshape(x, [-1]), tf.float64) for r in rows for x in r], 0)
 
-        return tf.reshape(tf.vectorized_map(one, x), [-1, 1 + sum(self._sizes)])
+        rows = tf.reshape(tf.vectorized_map(one, x), [-1, 1 + tf.size(point)])
+        return tf.gather(rows, picks), tf.zeros([], tf.float64)
+
+    return program

@@ -18,6 +18,7 @@ class Objective(NamedTuple):
     target: tf.Tensor  # [chunks, width, 1]
     used: tf.Tensor  # [chunks, width, 1]; 0 for padding and for readings set aside
     counted: tf.Tensor  # [chunks, width, 1]; each reading's weight in the reported loss
+    spread: tf.Tensor  # [chunks, width, 1]; multiplies the variance of each reading's noise
     floor: tf.Tensor  # [chunks, width, 1]; keeps relative noise above 0 at a prediction of 0
     knee: tf.Tensor  # [chunks, width, 1]; as in `Readings`
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
@@ -42,6 +43,7 @@ OBJECTIVE = Objective(
     target=_PER_READING,
     used=_PER_READING,
     counted=_PER_READING,
+    spread=_PER_READING,
     floor=_PER_READING,
     knee=_PER_READING,
     movable=spec(1),

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfhybrid.training.objective import Objective
+from tfhybrid.training.objective import Objective, spec
 
 # Relative to each diagonal entry: the rounding error of forming the normal equations.
-_JITTER = 1e-13
+JITTER = 1e-13
 
 
 class Posterior(NamedTuple):
@@ -25,6 +25,10 @@ class Posterior(NamedTuple):
         """Return the variances `[chunks, width, 1]` of quantities, given their derivatives."""
         shared -= tf.matmul(local, tf.gather(self.coupling, block))
         return _norm(shared, self.shared) + _norm(local, tf.gather(self.local, block))
+
+    @classmethod
+    def shapes(cls) -> "Posterior":
+        return cls(spec(2), spec(3), spec(3))
 
     def marginals(self) -> tf.Tensor:
         """Return the variance of each unknown."""
@@ -46,10 +50,13 @@ class NormalEquations:
         diagonal: Of their Gauss–Newton matrix, `[unknowns]`.
     """
 
+    posterior_type = Posterior
+
     def __init__(
         self, residuals: tf.Tensor, shared: tf.Tensor, local: tf.Tensor, objective: Objective
     ) -> None:
         self._size, self._blocks, self._width = tf.unstack(objective.sizes)
+        self._block = objective.block
 
         def per_block(right: tf.Tensor) -> tf.Tensor:
             products = tf.matmul(local, right, transpose_a=True)
@@ -64,27 +71,30 @@ class NormalEquations:
         slope = tf.matmul(flat, tf.reshape(residuals, [-1, 1]), transpose_a=True)
         self.gradient = _joined(slope, per_block(residuals))
         self.diagonal = _joined(*map(tf.linalg.diag_part, (self._shared, self._local)))
-        self.rounding = _JITTER * self.diagonal
+        self.rounding = JITTER * self.diagonal
 
-    def solve(
-        self, gradient: tf.Tensor, added: tf.Tensor
-    ) -> tuple[tf.Tensor, Posterior, tf.Tensor]:
+    def uncertainty(
+        self, posterior: Posterior, shared: tf.Tensor, local: tf.Tensor, whitening: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the variance of each reading's prediction, given its plain derivatives."""
+        return posterior.variance(shared, local, self._block)
+
+    def solve(self, pulled: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, Posterior, tf.Tensor]:
         """Return the step, the posterior and its precision's log determinant.
 
-        `added` `[unknowns]` joins the diagonal: the priors' precision, and any damping.
+        `pulled` `[unknowns]` joins the gradient, and `added` the diagonal: the priors' precision,
+        and any damping.
         """
         size, blocks, width = self._size, self._blocks, self._width
         added, local_added = tf.split(added + self.rounding, [size, -1], num=2)
-        slope, local_slope = tf.split(gradient, [size, -1], num=2)
+        slope, local_slope = tf.split(self.gradient + pulled, [size, -1], num=2)
 
-        factor, local, local_logs = _factorise(
-            self._local, tf.reshape(local_added, [blocks, width])
-        )
+        factor, local, local_logs = factorise(self._local, tf.reshape(local_added, [blocks, width]))
         # A product with the inverse would round worse, enough to spoil the next factorisation.
         reduced = tf.raw_ops.MatrixTriangularSolve(matrix=factor, rhs=self._cross)
         coupling = tf.matmul(local, reduced, transpose_a=True)
         reduced, flat = (tf.reshape(x, [blocks * width, size]) for x in (reduced, coupling))
-        _, shared, logs = _factorise(
+        _, shared, logs = factorise(
             self._shared - tf.matmul(reduced, reduced, transpose_a=True), added
         )
 
@@ -107,7 +117,7 @@ def _times_gram(factor: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
     return tf.matmul(factor, tf.matmul(factor, vector), transpose_a=True)
 
 
-def _factorise(matrix: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def factorise(matrix: tf.Tensor, added: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Return the Cholesky factor, its inverse and its log determinant."""
     factor = tf.linalg.cholesky(matrix + tf.linalg.diag(added))
     identity = tf.linalg.diag(tf.ones_like(added))

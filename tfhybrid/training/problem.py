@@ -22,6 +22,7 @@ from tfhybrid.training.objective import (
     whiten,
 )
 from tfhybrid.training.outliers import wild_readings
+from tfhybrid.training.posterior import NormalEquations
 from tfhybrid.training.readings import Readings
 
 # Noise, relative to the readings' size. Below the least, the normal equations lose the prior to
@@ -64,9 +65,13 @@ class Problem(abc.ABC):
         typical: The size of each channel's readings.
         version: Rises whenever a trace of `gradient` goes out of date.
         rough: Whether predictions are still so poor that relative noise must follow the readings.
+        equations: How the Gauss–Newton system is solved.
+        unit: What 1 is in the user's units, for each reading. Only the reported loss depends on it.
     """
 
     rough = False
+    equations: type = NormalEquations
+    unit: np.ndarray | float = 1.0
     _state: search.State | None
 
     def __init__(
@@ -102,6 +107,10 @@ class Problem(abc.ABC):
         """Return another problem to solve instead, if the warm-up has shown the need."""
         return None
 
+    def revise(self) -> bool:
+        """Change priors that the evidence updates cannot set. Say whether to solve again."""
+        return False
+
     def strengthen(self) -> bool:
         """Change to a program that copes better, if there is one."""
         return False
@@ -114,12 +123,17 @@ class Problem(abc.ABC):
         """Return the error for a starting point whose rows are not finite."""
         return InputError("The model's output is not finite at its present weights.")
 
+    def begin(self) -> search.State:
+        return search.begin(self.point, self.variances, self.equations)
+
     def advance(
         self, state: search.State, passes: int, settled: float
     ) -> tuple[search.State, np.ndarray]:
         program, arguments = self.program()
         limits = tf.constant(passes, tf.float64), tf.constant(settled, tf.float64)
-        state, logs = search.loop(program)(state, *limits, self.objective, arguments)
+        state, logs = search.loop(program, self.equations)(
+            state, *limits, self.objective, arguments
+        )
         return state, np.asarray(logs)
 
     def settle(self, state: search.State) -> None:
@@ -129,7 +143,7 @@ class Problem(abc.ABC):
     def state(self) -> search.State:
         """Return the rows at `point` and their review."""
         while self._state is None or self._state.point is not self.point:
-            state, _ = self.advance(search.begin(self.point, self.variances), 1, 0.0)
+            state, _ = self.advance(self.begin(), 1, 0.0)
             self.settle(state)
             if search.status(state) is search.Status.STRAINED:
                 self.strengthen()
@@ -144,14 +158,14 @@ class Problem(abc.ABC):
         """Rebuild the objective."""
         readings, unknowns, channels = self.readings, self.unknowns, len(self.readings.noise)
         used = readings.chunked(~self.aside) & (readings.slots >= 0)
-        counted = used & readings.chunked(readings.measured)
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
         of_channel = np.arange(len(units)) % channels == np.arange(channels)[:, None]
         noise_map = of_channel * np.divide(1, units, out=0 * units, where=units > 0)
         arrays = Objective(
             target=readings.chunked(readings.value)[..., None],
             used=used[..., None],
-            counted=counted[..., None] / counted.sum(),
+            counted=(used * readings.chunked(self._shares()))[..., None],
+            spread=readings.chunked(1 / readings.weights)[..., None],
             floor=readings.chunked(self._floors() ** 2)[..., None],
             knee=readings.chunked(readings.knee)[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
@@ -171,6 +185,11 @@ class Problem(abc.ABC):
         )
         self.forget()
 
+    def _shares(self) -> np.ndarray:
+        """Return the weight of each reading's squared error in the loss."""
+        weights = self.readings.weights * (self.readings.measured & ~self.aside)
+        return weights / weights.sum() * self.unit**2
+
     def _floors(self) -> np.ndarray:
         """Return the least size that relative noise takes each reading to have."""
         share = 1.0 if self.rough else _OF_READING
@@ -179,11 +198,12 @@ class Problem(abc.ABC):
     def limit_noise(self, channel: int, level: float, least: float, most: float) -> None:
         """Set a channel's noise relative to its readings, and how far the evidence may move it."""
         own = [channel, channel + len(self.readings.noise)]
-        units = self._noise_units[own]
+        self.limit(own, *np.outer([level**2, least**2, most**2], self._noise_units[own]))
+
+    def limit(self, which: Any, values: np.ndarray, least: np.ndarray, most: np.ndarray) -> None:
+        """Set some of the variances, and how far the evidence may move them."""
         self.variances = self.variances.copy()
-        limits = (self.variances, level), (self._least, least), (self._most, most)
-        for variances, deviation in limits:
-            variances[own] = units * deviation**2
+        self.variances[which], self._least[which], self._most[which] = values, least, most
         self.refresh()
 
     @contextlib.contextmanager
@@ -263,19 +283,28 @@ class Problem(abc.ABC):
 
     def loss(self) -> float:
         """Return the mean squared error of the measurements in the fit."""
-        kept = self.readings.measured & ~self.aside
+        shares = self._shares()
         with np.errstate(over="ignore"):
-            return float(np.mean((self.predicted() - self.readings.value)[kept] ** 2))
+            errors = (self.predicted() - self.readings.value)[shares > 0]
+            return float(shares[shares > 0] @ errors**2)
 
     def deviations(self, predicted: np.ndarray) -> np.ndarray:
         """Return the noise level of each reading."""
         channel = self.readings.channel
         constant, relative = self.variances[: len(self._noise_units)].reshape(2, -1)[:, channel]
-        return np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floors()))
+        level = np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floors()))
+        return level / np.sqrt(self.readings.weights)
 
     def uncertainty(self) -> np.ndarray:
         """Return the variance of each reading's prediction."""
         return self.readings.flat(self.state().review.uncertainty)[:, 0]
+
+    def leverage(self) -> np.ndarray:
+        """Return how far each reading decides its own prediction, from 0 to 1.
+
+        Their sum is the effective number of parameters.
+        """
+        return ~self.aside * self.uncertainty() / self.deviations(self.predicted()) ** 2
 
     def find_wild(self) -> np.ndarray:
         """Mark the readings that the present fit shows to be wild."""

@@ -28,10 +28,16 @@ class Readings:
     noise: tuple[str, ...]
     # A rising number for each run of neighbours, if those are not a channel's readings in a block.
     runs: np.ndarray | None = None
+    # Divides the variance of each reading's noise.
+    weight: np.ndarray | float = 1.0
 
     @cached_property
     def measured(self) -> np.ndarray:
         return (np.array(self.noise) != "set")[self.channel]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.broadcast_to(self.weight, self.raw.shape)
 
     @property
     def relative(self) -> bool:
@@ -53,9 +59,9 @@ class Readings:
         return self.linked(self.raw)
 
     def subset(self, kept: np.ndarray) -> "Readings":
-        return Readings(
-            self.raw[kept], self.channel[kept], self.block[kept], self.noise, self.series[kept]
-        )
+        parts = self.raw, self.channel, self.block, self.series, self.weights
+        raw, channel, block, series, weights = (part[kept] for part in parts)
+        return Readings(raw, channel, block, self.noise, series, weights)
 
     def linked(self, raw: np.ndarray) -> np.ndarray:
         """Take a number per reading from the user's units to the scale of `value`."""

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tfhybrid.training.evidence import Review, review
 from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, spec
-from tfhybrid.training.posterior import Posterior
 
 # `program(point, noise, *arguments)` is a `tf.function` with an input signature. `noise` is the
 # lowest relative noise level, which says how exact it need be. It returns the rows, NaN where it
@@ -49,23 +48,16 @@ class State(NamedTuple):
     )  # damping, its growth, follow-ups, best evidence, steps since, all steps, status
 
 
-_SHAPES = State(
-    spec(1),
-    spec(3),
-    Review(
-        Weighing(spec(3), spec(1), spec(2)),
-        Posterior(spec(2), spec(3), spec(3)),
-        spec(3),
-        *[spec(1)] * 2,
-        *[spec(0)] * 5,
-    ),
-    tf.TensorSpec([7], tf.float64),
-)
+def _shapes(equations: Any) -> State:
+    weighing, posterior = Weighing(spec(3), spec(1), spec(2)), equations.posterior_type.shapes()
+    latest = Review(weighing, posterior, spec(3), *[spec(1)] * 2, *[spec(0)] * 5)
+    return State(spec(1), spec(3), latest, tf.TensorSpec([7], tf.float64))
 
 
 @functools.cache
-def _blank() -> State:
-    empty = tf.nest.map_structure(lambda s: tf.zeros([0] * s.shape.rank, s.dtype), _SHAPES)
+def _blank(equations: type) -> State:
+    shapes = _shapes(equations)
+    empty = tf.nest.map_structure(lambda s: tf.zeros([0] * s.shape.rank, s.dtype), shapes)
     first = empty.review._replace(
         cost=tf.constant(np.inf, tf.float64), share=tf.ones([], tf.float64)
     )
@@ -73,10 +65,11 @@ def _blank() -> State:
     return empty._replace(review=first, counters=tf.constant(counters, tf.float64))
 
 
-def begin(point: tf.Tensor, variances: np.ndarray) -> State:
+def begin(point: tf.Tensor, variances: np.ndarray, equations: type) -> State:
     """Return a state whose first trial, which is always accepted, is the point itself."""
-    first = _blank().review._replace(trial=point, variances=tf.constant(variances))
-    return _blank()._replace(point=point, review=first)
+    blank = _blank(equations)
+    first = blank.review._replace(trial=point, variances=tf.constant(variances))
+    return blank._replace(point=point, review=first)
 
 
 def status(state: State) -> Status:
@@ -90,13 +83,14 @@ def resumed(state: State) -> State:
 
 
 @functools.lru_cache(maxsize=64)
-def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
+def loop(program: Any, equations: type) -> Callable[..., tuple[State, tf.Tensor]]:
     """Return a function of `(state, passes, settled, objective, arguments)`.
 
     It evaluates up to `passes` trials, and stops once less than `settled` remains to be gained.
     It returns the state, and the loss and the log evidence after each pass `[passes, 2]`.
     """
-    signature = [_SHAPES, spec(0), spec(0), OBJECTIVE, tuple(program.input_signature[2:])]
+    states, advance = _shapes(equations), _traced_advance(equations)
+    signature = [states, spec(0), spec(0), OBJECTIVE, tuple(program.input_signature[2:])]
 
     @tf.function(input_signature=signature, autograph=False)
     def run(
@@ -107,13 +101,13 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
                 tf.reduce_sum(objective.noise_map * state.review.variances, axis=1)
             )
             rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
-            state = _advance(state, linked(rows, objective), effort, settled, objective)
+            state = advance(state, linked(rows, objective), effort, settled, objective)
             loss = tf.reduce_sum(
                 objective.counted * tf.square(apart(state.rows)[0] - objective.target)
             )
             return state, tf.concat([logs, [[loss, state.review.evidence]]], axis=0), done + 1
 
-        shapes = tf.nest.map_structure(lambda s: s.shape, (_SHAPES, spec(2), spec(0)))
+        shapes = tf.nest.map_structure(lambda s: s.shape, (states, spec(2), spec(0)))
         state, logs, _ = tf.while_loop(
             lambda state, _, done: (done < passes) & tf.equal(state.counters[-1], 0),
             body,
@@ -127,9 +121,19 @@ def loop(program: Any) -> Callable[..., tuple[State, tf.Tensor]]:
     return run.get_concrete_function()
 
 
-@tf.function(input_signature=[_SHAPES, spec(3), spec(0), spec(0), OBJECTIVE], autograph=False)
+@functools.cache
+def _traced_advance(equations: type) -> Callable[..., State]:
+    signature = [_shapes(equations), spec(3), spec(0), spec(0), OBJECTIVE]
+    return tf.function(lambda *given: _advance(equations, *given), signature, autograph=False)
+
+
 def _advance(
-    state: State, rows: tf.Tensor, effort: tf.Tensor, settled: tf.Tensor, objective: Objective
+    equations: type,
+    state: State,
+    rows: tf.Tensor,
+    effort: tf.Tensor,
+    settled: tf.Tensor,
+    objective: Objective,
 ) -> State:
     """Judge the trial whose rows these are, and propose the next."""
     damping, growth, follow_ups, best, idle, age, _ = tf.unstack(state.counters)
@@ -150,7 +154,7 @@ def _advance(
 
     tried, kept = (last.trial, rows), (state.point, state.rows)
     looked = tf.cond(accept | follow, lambda: tried, lambda: kept)
-    latest = review(looked[0], looked[1], last.variances, damping, objective)
+    latest = review(looked[0], looked[1], last.variances, damping, objective, equations)
     (point, rows), latest = tf.cond(
         follow, lambda: (kept, last._replace(trial=latest.trial)), lambda: (looked, latest)
     )

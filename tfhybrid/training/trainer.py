@@ -43,16 +43,23 @@ class Trainer:
         return (yield from self.robustly(minimise))
 
     def robustly(self, optimise: Callable[[], Iterations]) -> Iterations:
-        """Optimise until the readings that are set aside no longer change."""
+        """Optimise until the priors and the readings that are set aside no longer change."""
         problem = self.problem
-        stop = yield from optimise()
+
+        def settle() -> Iterations:
+            stop = yield from optimise()
+            while problem.revise():
+                stop = yield from optimise()
+            return stop
+
+        stop = yield from settle()
         for _ in range(_OUTLIER_ROUNDS):
             wild = problem.find_wild()
             if np.array_equal(wild, problem.aside):
                 break
             problem.aside = wild
             problem.refresh()
-            stop = yield from optimise()
+            stop = yield from settle()
         return stop
 
     def run(

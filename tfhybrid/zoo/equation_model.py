@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import os
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,8 @@ from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.magnitudes import magnitudes
 from tfhybrid.equations.system import System
-from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.errors import InputError, suggest
 from tfhybrid.layers.right_hand_side import unknown_layers
-from tfhybrid.training import LeastSquaresModel
 from tfhybrid.training.network_problem import assign, flatten
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo import storage
@@ -27,9 +26,10 @@ from tfhybrid.zoo.scaling import constants_of, known_constants
 from tfhybrid.zoo.serving import Server
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
+from tfhybrid.zoo.table_model import TableModel
 
 
-class EquationModel(LeastSquaresModel, abc.ABC):
+class EquationModel(TableModel):
     """Differential equations with unknown parameters and terms.
 
     The keywords of a subclass are the model description. See docs/models.md.
@@ -113,23 +113,8 @@ class EquationModel(LeastSquaresModel, abc.ABC):
         """`predict` on named column vectors, inside a graph."""
         return self._server().predict(inputs)
 
-    def export(
-        self,
-        filepath: str | os.PathLike[str],
-        format: str = "tf_saved_model",
-        verbose: bool | None = None,
-    ) -> None:
-        """Write a SavedModel whose `serve` is `predict` on named column vectors."""
-        if format != "tf_saved_model":
-            raise InputError(f"Only the format 'tf_saved_model' can be exported, got {format!r}.")
-        self._server().export(filepath)
-
     def get_config(self) -> dict[str, Any]:
         return self.system.description.config()
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config)
 
     def get_weights(self) -> list[np.ndarray]:
         """Return the layers' weights and, after a fit, the experiments' own unknowns."""
@@ -170,7 +155,11 @@ class EquationModel(LeastSquaresModel, abc.ABC):
     def _timeline_of_array(self, array: Any) -> Timeline:
         """Return the experiment that an array stands for."""
 
-    def _pose(self, x: Any, y: Any, progress: Progress) -> Any:
+    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
+        if weights is not None:
+            raise InputError(
+                "`fit` does not take sample_weight for equations. Set `noise` instead."
+            )
         frame, shared = self._table(x, y), flatten(self._weights("kernel"))
         if not self.dynamics.shared + self.dynamics.local:
             raise InputError("This model has nothing to fit. It can simulate as it is.")
@@ -181,8 +170,7 @@ class EquationModel(LeastSquaresModel, abc.ABC):
             frozen = [name in self._frozen() for name in self.dynamics.begins]
             study = self._study_type(self.system, frame.copy())
             start = shared * np.repeat(frozen, self.dynamics.kernel_sizes)
-        if unused := study.timeline.columns.unused:
-            progress.say(f"Columns that the model does not use: {listing(unused, most=50)}.")
+        self._list_unused(study.timeline.columns, progress)
         return self._problem(study, start, progress)
 
     def _adopt(self, problem: Any) -> None:
@@ -190,9 +178,8 @@ class EquationModel(LeastSquaresModel, abc.ABC):
         assign(self._weights("kernel"), self._solution.shared)
         assign(self._weights("frame"), self._solution.constants)
 
-    def _conclude(self, progress: Progress) -> None:
-        for finding in self.diagnose() if progress.verbose else ():
-            progress.say(str(finding))
+    def _export(self, folder: str | os.PathLike[str]) -> None:
+        self._server().export(folder)
 
     def _weights(self, name: str) -> list[Any]:
         return [getattr(layer, name) for layer in (*self.terms, *self.parameters)]
@@ -251,13 +238,6 @@ class EquationModel(LeastSquaresModel, abc.ABC):
             sizes = magnitudes(self.system, {}, 1.0)
             shared, constants = np.zeros(0), known_constants(self.system, sizes)
         return self._serve(shared, constants)
-
-    def _table(self, x: Any, y: Any) -> pd.DataFrame:
-        if y is not None:
-            raise InputError(
-                "The readings belong in the table's columns, not in a second argument."
-            )
-        return as_frame(x)
 
     def _timeline(self, table: Any) -> Timeline:
         if isinstance(table, pd.DataFrame | dict | str | os.PathLike):

@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from tfhybrid.errors import InputError, suggest
-from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.cmct import CMCT
 from tfhybrid.zoo.pgnniv import PGNNIV
 from tfhybrid.zoo.ude import UDE
 from tfhybrid.zoo.upinn import UPINN
 
-_MODELS: dict[str, Callable[..., EquationModel]] = {"UDE": UDE, "UPINN": UPINN, "PGNNIV": PGNNIV}
+_MODELS: dict[str, Callable[..., Any]] = {
+    "UDE": UDE,
+    "UPINN": UPINN,
+    "PGNNIV": PGNNIV,
+    "CMCT": CMCT,
+}
 _PRESETS = Path(__file__).with_name("presets")
 
 
@@ -21,14 +26,14 @@ def presets() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.toml"))
 
 
-def from_preset(name: str, **overrides: Any) -> EquationModel:
+def from_preset(name: str, **overrides: Any) -> Any:
     """Build a shipped model. Overrides are as for `from_file`."""
     if name not in presets():
         raise InputError(f"There is no preset {name!r}. {suggest(name, presets())}")
     return from_file(_PRESETS / f"{name}.toml", **overrides)
 
 
-def from_file(path: str | os.PathLike[str], **overrides: Any) -> EquationModel:
+def from_file(path: str | os.PathLike[str], **overrides: Any) -> Any:
     """Build the model that a TOML file describes.
 
     An override replaces a key. Where both are tables it replaces only the entries that it names,

@@ -4,7 +4,7 @@ import abc
 import itertools
 import keyword
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,29 +55,44 @@ class Server(abc.ABC):
         )
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        module = tf.Module()
-        module.serve = tf.function(
-            lambda *table, **named: self.predict(dict(*table, **named)), autograph=False
-        )
         doses = (), ("amount", "into"), ("amount", "into", "duration")
-        for optional in itertools.product([(), ("experiment",)], doses):
-            vectors = {name: _vector(name) for name in itertools.chain(self.required, *optional)}
-            module.serve.get_concrete_function(vectors)
-            if all(map(_is_keyword, vectors)):
-                module.serve.get_concrete_function(**vectors)
-        named = [
-            tf.TensorSpec([None], tf.float64, name if _is_keyword(name) else f"column_{index}")
-            for index, name in enumerate(self.required)
+        choices = [
+            {name: _vector(name) for name in itertools.chain(*optional)}
+            for optional in itertools.product([(), ("experiment",)], doses)
         ]
-        default = tf.function(
-            lambda *vectors: self.predict(dict(zip(self.required, vectors, strict=True))),
-            autograph=False,
-        ).get_concrete_function(*named)
-        tf.saved_model.save(module, os.fspath(path), {"serve": default, "serving_default": default})
+        export(self.predict, self.required, choices, path)
 
     @abc.abstractmethod
     def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
         """Return `[rows, measured]`."""
+
+
+def export(
+    predict: Callable[[Mapping[str, Any]], tf.Tensor],
+    required: Sequence[str],
+    choices: Sequence[dict[str, tf.TensorSpec]],
+    path: str | os.PathLike[str],
+    variables: Sequence[tf.Variable] = (),
+) -> None:
+    """Write a SavedModel whose `serve` takes the `required` vectors and one of the `choices`."""
+    module = tf.Module()
+    module.weights = list(variables)
+    module.serve = tf.function(
+        lambda *table, **named: predict(dict(*table, **named)), autograph=False
+    )
+    for optional in choices:
+        vectors = dict.fromkeys(required, tf.TensorSpec([None], tf.float64)) | optional
+        module.serve.get_concrete_function(vectors)
+        if all(map(_is_keyword, vectors)):
+            module.serve.get_concrete_function(**vectors)
+    named = [
+        tf.TensorSpec([None], tf.float64, name if _is_keyword(name) else f"column_{index}")
+        for index, name in enumerate(required)
+    ]
+    default = tf.function(
+        lambda *vectors: predict(dict(zip(required, vectors, strict=True))), autograph=False
+    ).get_concrete_function(*named)
+    tf.saved_model.save(module, os.fspath(path), {"serve": default, "serving_default": default})
 
 
 def _is_keyword(name: str) -> bool:

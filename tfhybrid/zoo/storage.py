@@ -25,15 +25,7 @@ def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop
     store["format"] = np.array(FORMAT)
     if study is None or solution is None or stop is None:
         return
-    frame = study.timeline.frame
-    record = {
-        "stop": stop.name,
-        "names": frame.columns.tolist(),
-        "columns": [_column(frame[name]) for name in frame.columns],
-        "index": [_column(frame.index.get_level_values(i)) for i in range(frame.index.nlevels)],
-        "index_names": list(frame.index.names),
-    }
-    store["record"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+    write_table(store, study.timeline.frame, stop)
     for name in study.kept:
         store[name] = getattr(study, name)
     for name, value in dataclasses.asdict(solution).items():
@@ -43,11 +35,37 @@ def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop
 def read(
     store: Any, dynamics: Dynamics, studies: type[Study], solutions: type[Solution]
 ) -> tuple[Study | None, Solution | None, Stop | None]:
+    frame, stop = read_table(store)
+    if frame is None:
+        return None, None, None
+    study = studies(dynamics.system, frame)
+    for name in study.kept:
+        setattr(study, name, np.asarray(store[name]))
+    stored = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(solutions)}
+    arrays: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
+    if np.asarray(store["format"]) == 1:
+        arrays["variances"] = _with_every_family(arrays["variances"], dynamics)
+    return study, solutions(**arrays), stop
+
+
+def write_table(store: Any, frame: pd.DataFrame, stop: Stop) -> None:
+    record = {
+        "stop": stop.name,
+        "names": frame.columns.tolist(),
+        "columns": [_column(frame[name]) for name in frame.columns],
+        "index": [_column(frame.index.get_level_values(i)) for i in range(frame.index.nlevels)],
+        "index_names": list(frame.index.names),
+    }
+    store["record"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+
+
+def read_table(store: Any) -> tuple[pd.DataFrame | None, Stop | None]:
+    """Return the training table and why its fit ended, if there was one."""
     version = int(np.asarray(store["format"]))
     if version > FORMAT:
         raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
     if "record" not in store.keys():  # noqa: SIM118 (Keras's store has no `in`)
-        return None, None, None
+        return None, None
     record = json.loads(np.asarray(store["record"]).tobytes())
     frame = pd.concat([_series(column) for column in record["columns"]], axis=1)
     frame.columns = [tuple(name) if isinstance(name, list) else name for name in record["names"]]
@@ -57,14 +75,7 @@ def read(
         if names[1:]
         else pd.Index(levels[0], name=names[0])
     )
-    study = studies(dynamics.system, frame)
-    for name in study.kept:
-        setattr(study, name, np.asarray(store[name]))
-    stored = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(solutions)}
-    arrays: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
-    if version == 1:
-        arrays["variances"] = _with_every_family(arrays["variances"], dynamics)
-    return study, solutions(**arrays), Stop[record["stop"]]
+    return frame, Stop[record["stop"]]
 
 
 def _with_every_family(variances: np.ndarray, dynamics: Dynamics) -> np.ndarray:

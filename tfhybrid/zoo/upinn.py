@@ -46,11 +46,11 @@ class UPINN(ODEModel):
         description = self.system.description
         return RECIPES[description.paper_section] if description.recipe == "paper" else None
 
-    def _pose(self, x: Any, y: Any, progress: Progress) -> Any:
+    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
         recipe = self._recipe()
         if recipe and self.compiled:
             raise InputError('recipe="paper" sets its own optimisers. Do not call `compile` too.')
-        integrated = super()._pose(x, y, progress)
+        integrated = super()._pose(x, y, weights, progress)
         return PaperLoss(integrated, recipe.units) if recipe else Collocation(integrated)
 
     def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:

@@ -1,0 +1,309 @@
+"""Combinatorial multi-component therapies."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfhybrid.analysis import bands, diagnosis
+from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.data.files import Table, as_frame
+from tfhybrid.data.wells import Wells
+from tfhybrid.equations.description import CombinationDescription
+from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.layers.base import register
+from tfhybrid.training.progress import Progress
+from tfhybrid.training.stop import Iterations, Stop
+from tfhybrid.training.trainer import Trainer
+from tfhybrid.zoo import serving, storage
+from tfhybrid.zoo.combinations import results, suggestion
+from tfhybrid.zoo.combinations.fit import Fit
+from tfhybrid.zoo.combinations.goals import Goal, Space, whole
+from tfhybrid.zoo.combinations.networks import Correction, PaperNetwork
+from tfhybrid.zoo.table_model import TableModel
+
+_MOST_RANKED, _MOST_SUGGESTED = 100_000, 1_536
+
+
+@register
+class CMCT(TableModel):
+    """Predicts and ranks drug combinations from singles, pairs and any other wells.
+
+    See docs/combinations.md.
+
+    Args:
+        drugs: The table's dose columns, each in any unit.
+        response: Its measured column, or several. The default is `"viability"`.
+        **description: `scale`, `seed` and `recipe`.
+
+    Example:
+        >>> model = CMCT(["a", "b", "c"])
+        >>> doses = {"a": [0, 1, 0, 0, 1], "b": [0, 0, 9, 0, 9], "c": [0, 0, 0, 2, 0]}
+        >>> _ = model.fit({**doses, "viability": [1, 0.5, 0.4, 0.8, 0.2]}, verbose=0)
+        >>> model.predict([[1, 9, 2]]).round(2).tolist()
+        [[0.16]]
+    """
+
+    def __init__(self, drugs: Any = None, response: Any = None, **description: Any) -> None:
+        checked = CombinationDescription.checked(drugs=drugs, response=response, **description)
+        super().__init__(autocast=False)
+        self.description = checked
+        kind = PaperNetwork if checked.recipe == "paper" else Correction
+        self.networks = [kind(len(checked.drugs), checked.seed) for _ in checked.response]
+        self._fit: Fit | None = None
+        self.built = True
+
+    def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
+        """Return the table with each response predicted, with a 95% interval."""
+        wells = self._wells(table)
+        frame = wells.frame.copy()
+        for name, learner in self._fitted().learners.items():
+            value, lower, upper = results.predicted(learner, wells.doses).to_numpy().T
+            frame[wells.columns.title(name)] = value
+            frame[f"{name}_lower"], frame[f"{name}_upper"] = lower, upper
+        return frame
+
+    def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
+        """Return `[rows, responses]` for a table, or for doses `[rows, drugs]`."""
+        doses, learners = self._wells(x).doses, self._fitted().learners.values()
+        return np.column_stack([k.screen.scale.response(k.predict(doses)) for k in learners])
+
+    def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
+        """Return the mean squared error of `predict` on a table's readings."""
+        wells = self._wells(x, y)
+        if np.isnan(readings := wells.readings()).all():
+            raise InputError("The table has no readings to compare the predictions with.")
+        return float(np.nanmean((self.predict(wells.frame) - readings) ** 2))
+
+    def fitted(self) -> pd.DataFrame:
+        """Return the training rows, with the fitted values in the response columns."""
+        wells = self._fitted().wells
+        frame = wells.frame.copy()
+        for name, values in zip(self.description.response, self.predict(frame).T, strict=True):
+            frame[wells.columns.title(name)] = values
+        return frame
+
+    def term(self, name: str, doses: Any, response: str | None = None) -> pd.DataFrame:
+        """Return the response to one drug alone: `value`, `lower`, `upper` and `supported`."""
+        drugs, learner = self.description.drugs, self._fitted().learner(response)
+        if name not in drugs:
+            raise InputError(f"{name!r} is not one of the drugs. {suggest(str(name), drugs)}")
+        wells = self._wells(dict.fromkeys(drugs, 0) | {name: np.ravel(doses)}).doses
+        return results.predicted(learner, wells).assign(supported=learner.axes.doubt(wells) == 0)
+
+    def estimates(self) -> pd.DataFrame:
+        """Return each drug's effect and each pair's synergy at the highest doses, as in `rank`."""
+        learners = self._fitted().learners
+        parts = {k: results.estimates(v, self.description.drugs) for k, v in learners.items()}
+        if len(parts) > 1:
+            parts = {name: part.add_suffix(f"[{name}]", axis=0) for name, part in parts.items()}
+        return pd.concat(parts.values()).rename_axis("name")
+
+    def diagnose(self) -> list[Finding]:
+        """Return what is wrong with the fit; an empty list if nothing is."""
+        fit = self._fitted()
+        assert self.stop_reason is not None
+        found = diagnosis.not_converged(self.stop_reason)
+        for (name, learner), readings in zip(
+            fit.learners.items(), fit.wells.readings().T, strict=True
+        ):
+            found += results.findings(name, learner, readings)
+        return found
+
+    def rank(
+        self,
+        by: str = "effect",
+        top: int = 10,
+        *,
+        response: str | None = None,
+        spare: str | None = None,
+        highest: bool = False,
+        max_drugs: int | None = None,
+        required: str | Sequence[str] = (),
+        banned: str | Sequence[str] = (),
+        doses: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Return the `top` combinations, best first, with their doses, `score` and responses.
+
+        If there are too many to try, it searches, warns, and sets `attrs["exhaustive"]` to False.
+
+        Args:
+            by: How far the response falls below the control (`"effect"`), below Bliss
+                (`"synergy"`), or below the response to `spare` (`"selectivity"`).
+            response: Which one, if there are several.
+            highest: Look for a rise instead.
+            max_drugs, required, banned: Limits on which drugs a combination has.
+            doses: Drug to the doses to choose from. The default is those that were measured.
+        """
+        space = Space(
+            self.description.drugs, self._fitted().axes, max_drugs, required, banned, doses
+        )
+        goal = self._goal(by, response, spare, highest)
+        best = space.doses(goal.best(space, whole("top", top, _MOST_RANKED), self.description.seed))
+        score, variance = goal.moments(best)
+        lower, upper = bands.interval(score, variance)
+        ranked = self._listed(best, score=score, score_lower=lower, score_upper=upper)
+        ranked.attrs = {"exhaustive": space.exhaustible, "combinations": space.size}
+        if not space.exhaustible:
+            warnings.warn(
+                f"There are too many combinations to try (over 1e{len(str(space.size)) - 1}), so "
+                "these come from a search and may not be the best. `max_drugs` narrows the choice.",
+                stacklevel=2,
+            )
+        return ranked
+
+    def suggest(
+        self,
+        wells: int = 24,
+        by: str | None = None,
+        *,
+        response: str | None = None,
+        spare: str | None = None,
+        highest: bool = False,
+        max_drugs: int | None = None,
+        required: str | Sequence[str] = (),
+        banned: str | Sequence[str] = (),
+        doses: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Return a pick list of wells not yet measured, with blank responses to fill in.
+
+        Without `by`, they are the missing singles and pairs, and then the least certain wells. With
+        it, they are those that could turn out best. The other arguments are those of `rank`.
+        """
+        fit, count = self._fitted(), whole("wells", wells, _MOST_SUGGESTED)
+        space = Space(self.description.drugs, fit.axes, max_drugs, required, banned, doses)
+        goal = None if by is None else self._goal(by, response, spare, highest)
+        learners = [fit.learner(response)] if response else list(fit.learners.values())
+        picked, reasons = suggestion.next_wells(learners, space, goal, count, self.description.seed)
+        if not reasons:
+            raise InputError("Every such combination has been measured. Offer other `doses`.")
+        return self._listed(picked, reason=reasons).assign(**dict.fromkeys(fit.learners, np.nan))
+
+    def compare(self, table: Table, response: str | None = None) -> pd.DataFrame:
+        """Return root mean squared errors by order, of the model and of the three formulas.
+
+        Only wells at doses that the fit has not seen count. `width` is the intervals' mean.
+        """
+        fit, wells = self._fitted(), self._wells(table)
+        learner = fit.learner(response)
+        readings = wells.readings()[:, list(fit.learners.values()).index(learner)]
+        return results.comparison(learner, wells, readings)
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        """`predict` on named column vectors or on a matrix of doses, inside a graph."""
+        if isinstance(inputs, Mapping):
+            if missing := [name for name in self.description.drugs if name not in inputs]:
+                raise InputError(f"The model needs a vector of doses for {listing(missing)}.")
+            inputs = tf.stack([inputs[name] for name in self.description.drugs], axis=1)
+        return self._fitted().serve(tf.cast(inputs, tf.float64))
+
+    def get_config(self) -> dict[str, Any]:
+        return self.description.config()
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Return the networks' weights and, after a fit, all else that it learned."""
+        return super().get_weights() + ([] if self._fit is None else self._fit.arrays())
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        super().set_weights(weights[: len(self.weights)])
+        if self._fit is not None and len(weights) > len(self.weights):
+            self._fit.restore(weights[len(self.weights) :])
+
+    def save_own_variables(self, store: Any) -> None:
+        store["format"] = np.array(storage.FORMAT)
+        if self._fit is not None and self.stop_reason is not None:
+            storage.write_table(store, self._fit.wells.frame, self.stop_reason)
+            for index, array in enumerate([self._fit.weights, *self._fit.arrays()]):
+                store[f"array_{index}"] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        frame, self.stop_reason = storage.read_table(store)
+        self._fit = None
+        if frame is not None:
+            weights, *arrays = (
+                np.asarray(store[f"array_{i}"]) for i in range(len(store.keys()) - 2)
+            )
+            self._fit = Fit(self.description, self.networks, self._wells(frame), weights)
+            self._fit.restore(arrays)
+
+    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
+        fit = Fit(self.description, self.networks, self._wells(x, y, copy=True), weights)
+        if self._fit is None or not fit.same_data(self._fit):
+            if self._fit is not None:
+                fit.reset_networks()
+            self._fit = fit
+        self._list_unused(fit.wells.columns, progress)
+        self._stages: Iterator[Any] = self._fit.stages()
+        return next(self._stages)
+
+    def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
+        stop = Stop.CONVERGED
+        while True:
+            ended = yield from super()._iterate(trainer, optimizer)
+            stop = stop if ended is Stop.CONVERGED else ended
+            self._adopt(trainer.problem)
+            if (problem := next(self._stages, None)) is None:
+                return stop
+            trainer.problem = problem
+
+    def _default_iterations(self, optimizer: Any) -> int:
+        return 2 * len(self.networks) * super()._default_iterations(optimizer)
+
+    def _adopt(self, problem: Any) -> None:
+        self._fitted().adopt(problem)
+
+    def _reported(self) -> np.ndarray:
+        learners = self._fitted().learners.values()
+        effective, noise = np.array([learner.report() for learner in learners]).T
+        return np.append(effective.sum(), noise * [abs(k.screen.scale.gain) for k in learners])
+
+    def _conclude(self, progress: Progress) -> None:
+        if progress.verbose:
+            effective, *noise = self._reported()
+            levels = ", ".join(f"{level:.3g}" for level in noise)
+            progress.say(f"{effective:.1f} effective parameters; noise {levels} at the control.")
+        super()._conclude(progress)
+
+    def _export(self, folder: str | os.PathLike[str]) -> None:
+        variables = [variable.value for variable in self.weights]
+        serving.export(self.call, self.description.drugs, [{}], folder, variables)
+
+    def _fitted(self) -> Fit:
+        if self._fit is None:
+            raise InputError("The model has not been fitted. Call `fit` first.")
+        return self._fit
+
+    def _goal(self, by: str, response: str | None, spare: str | None, highest: bool) -> Goal:
+        fit = self._fitted()
+        others = [name for name in fit.learners if name != spare]
+        target = fit.learner(others[0] if response is None and len(others) == 1 else response)
+        return Goal(by, target, None if spare is None else fit.learner(spare), highest)
+
+    def _listed(self, doses: np.ndarray, **columns: Any) -> pd.DataFrame:
+        names = results.names_of(self.description.drugs, doses)
+        lead = pd.DataFrame(
+            {"combination": names, "order": np.count_nonzero(doses, axis=1), **columns}
+        )
+        return pd.concat([lead, self.simulate(doses)], axis=1)
+
+    def _wells(self, x: Any, y: Any = None, copy: bool = False) -> Wells:
+        drugs, responses = self.description.drugs, self.description.response
+        if isinstance(x, pd.DataFrame | dict | str | os.PathLike):
+            frame = self._table(x, y).copy(deep=copy)
+        else:
+            frame = _columns(np.atleast_2d(x), drugs)
+            if y is not None:
+                frame = as_frame({**frame, **_columns(np.reshape(y, (len(y), -1)), responses)})
+        return Wells(frame, drugs, responses)
+
+
+def _columns(array: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
+    if array.shape[1:] != (len(names),):
+        raise InputError(
+            f"An array needs a column for each of {listing(names)}, got {array.shape}."
+        )
+    return pd.DataFrame(array, columns=names)
