@@ -25,6 +25,7 @@ class BayesianDense(keras.layers.Dense):
             MATLAB's `trainbr`.
         per_input: Gives each input's weights their own prior, so that the evidence can drop it.
         prior: Where the standard deviation starts, and its least and its greatest value.
+        firmness: The start counts for as much as so many well-determined weights of that size.
 
     Shapes: `[..., inputs]` to `[..., units]`.
 
@@ -42,23 +43,27 @@ class BayesianDense(keras.layers.Dense):
         group: str | None = None,
         per_input: bool = False,
         prior: Sequence[float] = (10.0, 1e-3, 1e6),
+        firmness: float = 0.0,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(units, activation, dtype=dtype or "float64", **kwargs)
-        if not 0 < softness < np.inf:
-            raise InputError(f"`softness` must be above 0, got {softness!r}.")
+        if not (0 < softness < np.inf and 0 <= firmness < np.inf):
+            raise InputError("`softness` must be above 0, and `firmness` at least 0.")
         if len(prior) != 3 or not 0 < prior[1] <= prior[0] <= prior[2] < np.inf:
             raise InputError(f"`prior` must be (start, least, most), all above 0, got {prior!r}.")
         if group and per_input:
             raise InputError("A layer has the prior of a `group` or priors `per_input`, not both.")
         self.softness, self.group, self.per_input = float(softness), group, bool(per_input)
-        self.prior = tuple(map(float, prior))
+        self.prior, self.firmness = tuple(map(float, prior)), float(firmness)
 
     def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         total = tf.matmul(inputs, self.kernel)
         return self.activation((total + self.bias if self.use_bias else total) / self.softness)
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("softness", "group", "per_input", "prior")}
+        own = {
+            name: getattr(self, name)
+            for name in ("softness", "group", "per_input", "prior", "firmness")
+        }
         return super().get_config() | own

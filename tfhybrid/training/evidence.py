@@ -76,8 +76,12 @@ def review(
         of_noise = tf.math.unsorted_segment_sum(of_readings * parts / noise, objective.noise, count)
         return of_noise + tf.math.unsorted_segment_sum(of_weights, objective.prior, count)
 
-    squares = by_variance(tf.square(white), weights)
-    number = by_variance(objective.used * (1 - uncertainty / noise), determined)
+    squares = by_variance(tf.square(white), weights) + tf.math.divide_no_nan(
+        objective.imagined[0], variances
+    )
+    number = (
+        by_variance(objective.used * (1 - uncertainty / noise), determined) + objective.imagined[1]
+    )
     ratio = tf.where(number > _NONE, squares / number, tf.ones_like(number))
     ratio = tf.maximum(tf.minimum(ratio, _MOST_CHANGE), 1 / _MOST_CHANGE)
     updated = tf.maximum(tf.minimum(variances * ratio, objective.most), objective.least)

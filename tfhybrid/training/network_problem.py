@@ -114,8 +114,9 @@ def _unknowns(model: keras.Model) -> Unknowns:
         layer, is_kernel = declared.get(id(variable), (None, False))
         key = (layer and layer.group) or id(variable)
         rows = variable.shape[0] if layer and layer.per_input and is_kernel else 1
+        prior = Prior._make([*layer.prior, layer.firmness]) if layer else _WEIGHT_PRIOR
         for row in range(rows):
-            priors.setdefault((key, row), Prior(*layer.prior) if layer else _WEIGHT_PRIOR)
+            priors.setdefault((key, row), prior)
             keys += [(key, row)] * (int(np.prod(variable.shape)) // rows)
     index = {key: number for number, key in enumerate(priors)}
     shared = np.array([index[key] for key in keys])

@@ -26,6 +26,7 @@ class Objective(NamedTuple):
     penalty: tf.Tensor  # a square matrix: a further, fixed precision of the first unknowns
     least: tf.Tensor  # [variances]
     most: tf.Tensor  # [variances]
+    imagined: tf.Tensor  # [2, variances]; squares, and their number, that each update also counts
     noise_map: tf.Tensor  # [measured channels, variances]; gives the relative noise, squared
     noise: tf.Tensor  # [chunks, width, 2]; indices of the constant and the relative variance
     prior: tf.Tensor  # [unknowns]; indices of the prior variances
@@ -51,6 +52,7 @@ OBJECTIVE = Objective(
     penalty=spec(2),
     least=spec(1),
     most=spec(1),
+    imagined=spec(2),
     noise_map=spec(2),
     noise=tf.TensorSpec([None, None, 2], tf.int32),
     prior=spec(1, tf.int32),

@@ -33,11 +33,15 @@ _OF_READING = 0.1
 
 
 class Prior(NamedTuple):
-    """The standard deviation of a group of unknowns: where it starts, and how far it may go."""
+    """The standard deviation of a group of unknowns: where it starts, and how far it may go.
+
+    The start counts for as much as `firmness` well-determined unknowns of that size.
+    """
 
     start: float
     least: float
     most: float
+    firmness: float = 0.0
 
     @classmethod
     def fixed(cls, deviation: float) -> "Prior":
@@ -90,8 +94,10 @@ class Problem(abc.ABC):
         self._noise_units = np.concatenate([constant * self.typical**2, relative])
         noise = np.outer([_FIRST_NOISE**2, _LEAST_NOISE**2, 1], self._noise_units)
         noise[2, self._noise_units > 0] = np.inf
-        priors = np.reshape(unknowns.priors, (-1, 3)).T ** 2
-        self.variances, self._least, self._most = np.hstack([noise, priors])
+        priors = np.reshape(unknowns.priors, (-1, 4)).T
+        self.variances, self._least, self._most = np.hstack([noise, priors[:3] ** 2])
+        firmness = np.append(0 * self._noise_units, priors[3])
+        self._imagined = np.array([firmness * self.variances, firmness])
         self.version = 0
         self.refresh()
 
@@ -173,6 +179,7 @@ class Problem(abc.ABC):
             penalty=unknowns.penalty * np.outer(*[unknowns.movable[: len(unknowns.penalty)]] * 2),
             least=self._least,
             most=self._most,
+            imagined=self._imagined,
             noise_map=noise_map[np.array(readings.noise) != "set"],
             noise=readings.chunked(readings.channel)[..., None] + [0, channels],
             prior=np.append(unknowns.shared, unknowns.local) + 2 * channels,

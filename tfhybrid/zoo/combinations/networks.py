@@ -16,6 +16,10 @@ _UNITS = 32
 RULE_PRIOR = 0.3
 # A measured pair's interaction is in this much doubt, beside one that was not measured.
 _MEASURED = 0.3
+# A rule that is wild in one well must not decide its weight for all, so it counts up to this far.
+_LEEWAY = 0.2
+# On a few dozen wells the evidence alone would widen a prior to fit their noise.
+_FIRMNESS, _PRIOR_RANGE = 5.0, 30.0
 
 
 class PaperNetwork(keras.Model):
@@ -35,8 +39,9 @@ class PaperNetwork(keras.Model):
 class Correction(keras.Model):
     """What wells of three drugs or more add to the rules. With zero weights it adds nothing.
 
-    It reweighs the rules, scales their response by a term for each drug and each pair, and adds a
-    layer of tanh units. Those units start spread at random, and their prior holds them near there.
+    It reweighs the rules and the best single drug, scales their response by a term for each drug
+    and each pair, and adds a layer of tanh units. Those start spread at random, and their prior
+    holds them near there.
 
     Attributes:
         measured: Whether each pair has wells of its own. If not, its term holds in those too.
@@ -47,11 +52,11 @@ class Correction(keras.Model):
         rng, seen = np.random.default_rng(seed), 2 * drugs + 1
         self._drugs = drugs
         pairs = drugs * (drugs - 1) // 2
-        self.rules = _built(RULES, 1, use_bias=False, prior=(RULE_PRIOR, 0.1, 1.0))
-        self.singles = _built(drugs, 1, prior=(0.05, 0.005, 1.0))
-        self.pairs = _built(max(pairs, 1), 1, use_bias=False, prior=(0.1, 0.003, 1.0))
-        self.hidden = _built(seen, _UNITS, group="hidden", prior=(0.1, 0.05, 1.0))
-        self.last = _built(_UNITS, 1, use_bias=False, prior=(0.02, 0.005, 1.0))
+        self.rules = _adjustment(RULES + 1, 1, RULE_PRIOR, use_bias=False)
+        self.singles = _adjustment(drugs, 1, 0.03)
+        self.pairs = _adjustment(max(pairs, 1), 1, 0.05, use_bias=False)
+        self.hidden = _adjustment(seen, _UNITS, 0.1, group="hidden")
+        self.last = _adjustment(_UNITS, 1, 0.02, use_bias=False)
         spread = np.vstack([rng.normal(0, 2 * seen**-0.5, (seen, _UNITS)), rng.normal(size=_UNITS)])
         self.spread = self._constant("spread", spread)
         self.measured = self._constant("measured", np.ones(max(pairs, 1)))
@@ -75,6 +80,8 @@ class Correction(keras.Model):
         seen = tf.concat([2 * places - 1, 2 * effects, 2 * tf.tanh(value) - 1], axis=1)
         units = tf.tanh(tf.matmul(seen, self.spread[:-1]) + self.spread[-1] + self.hidden(seen))
         added = gate * (tf.abs(value) + CUSHION) * self.last(units)
+        best_single = 1 - tf.reduce_max(effects, axis=1, keepdims=True)
+        rules = _LEEWAY * tf.tanh(tf.concat([rules, gate * (best_single - value)], 1) / _LEEWAY)
         return (value + self.rules(rules)) * tf.exp(log) + added
 
     def _constant(self, name: str, values: np.ndarray) -> keras.Variable:
@@ -85,6 +92,11 @@ class Correction(keras.Model):
 def twin(kind: type, drugs: int) -> keras.Model:
     """Return a network whose trace all of its kind and size can share."""
     return kind(drugs, 0)
+
+
+def _adjustment(inputs: int, units: int, start: float, **options: Any) -> BayesianDense:
+    prior = start, start / _PRIOR_RANGE, start * _PRIOR_RANGE
+    return _built(inputs, units, prior=prior, firmness=_FIRMNESS, **options)
 
 
 def _built(

@@ -15,9 +15,8 @@ _MILD, _SHARPNESS = 0.5, 8
 _LEAST_SHARE, _LEAST_LOG = 1e-3, -30.0
 # Isserlis's weight if every pair fills many wells. It passes a pair's error on in full.
 _ISSERLIS = 0.8
-# The rules are Bliss, pairs and Isserlis for the strong interactions; and then, for all of them,
-# Isserlis and adding their logarithms.
-RULES = 5
+# For the strong interactions: Bliss, pairs, Isserlis, and adding their logarithms after all.
+RULES = 4
 
 
 class Summary(NamedTuple):
@@ -26,7 +25,7 @@ class Summary(NamedTuple):
     effects: tf.Tensor  # [rows, drugs]; each one's log response alone
     places: tf.Tensor  # [rows, drugs]
     order: tf.Tensor  # [rows, 1]; how many drugs, where a dose below the lowest counts in part
-    sums: tf.Tensor  # [rows, 6]; of `Rules.parts` over the well's pairs
+    sums: tf.Tensor  # [rows, 5]; of `Rules.parts` over the well's pairs
 
 
 class Entries(NamedTuple):
@@ -57,7 +56,7 @@ class Rules:
         thin = 1 / np.median(wells) if wells.size else 1.0
         isserlis = _ISSERLIS * (1 - thin)
         self._weights = np.append(
-            (1 - isserlis) * np.array([thin / 2, 1 - thin / 2]), [isserlis, 0, 0]
+            (1 - isserlis) * np.array([thin / 2, 1 - thin / 2]), [isserlis, 0]
         )
 
     def summary(self, doses: tf.Tensor) -> Summary:
@@ -94,22 +93,21 @@ class Rules:
 
     @staticmethod
     def parts(log_bliss: tf.Tensor, g: tf.Tensor, alone: tf.Tensor) -> tf.Tensor:
-        """Return `[entries, 6]`: what each pair adds to the sums that `apply` names."""
+        """Return `[entries, 5]`: what each pair adds to the sums that `apply` names."""
         excess = tf.math.expm1(g) * (1 + CUSHION * tf.exp(-log_bliss))
         log = tf.math.log(tf.maximum(1 + excess, _LEAST_SHARE))
         mild = log / (1 + (log / _MILD) ** _SHARPNESS)
-        return tf.stack([g, alone, excess, mild, log - mild, (1 + excess) * tf.exp(-mild) - 1], 1)
+        return tf.stack([g, alone, mild, log - mild, (1 + excess) * tf.exp(-mild) - 1], 1)
 
     def apply(self, summary: Summary) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the response `[rows, 1]`, and how far each rule is from it `[rows, RULES]`."""
-        g, alone, excess, mild, strong, strong_excess = tf.split(summary.sums, 6, axis=1)
+        g, alone, mild, strong, strong_excess = tf.split(summary.sums, 5, axis=1)
         log_bliss = self._control + tf.reduce_sum(summary.effects, axis=1, keepdims=True)
         bliss, eased = tf.exp(log_bliss), tf.exp(log_bliss + mild)
         rules = [
             eased,
             tf.exp(log_bliss + mild + strong / tf.maximum(summary.order - 1, 1.0)),
             eased * tf.nn.relu(1 + strong_excess),
-            bliss * tf.nn.relu(1 + excess),
             tf.exp(log_bliss + mild + tf.minimum(strong, tf.nn.relu(-log_bliss - mild))),
         ]
         many = tf.linalg.matvec(tf.concat(rules, axis=1), self._weights)[:, None]
