@@ -42,3 +42,14 @@ def value(model, name):
 
 def kinds(model):
     return [finding.kind for finding in model.diagnose()]
+
+
+def drug_names(count):
+    return [f"d{i + 1}" for i in range(count)]
+
+
+def screen_model(table, **description):
+    """Return a CMCT that is fitted to a table whose drugs are d1, d2, and so on."""
+    model = zoo.CMCT(table.filter(regex=r"^d\d+$").columns, **description)
+    model.fit(table, verbose=0)
+    return model

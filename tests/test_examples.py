@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +31,11 @@ def test_the_simulators_example(tmp_path):
 def test_the_fields_example(tmp_path):
     model = model_of("docs/fields.md", tmp_path)
     assert model.term("go", 2)["value"][0] == pytest.approx(0.5, abs=0.03)
+
+
+def test_the_combinations_example(tmp_path):
+    model = model_of("docs/combinations.md", tmp_path)
+    assert model.term("d1", 1)["value"][0] == pytest.approx(1 + np.tanh(1), rel=0.03)
 
 
 def test_the_readme_example(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
+import combinations
 import fields
 import numpy as np
 import pandas as pd
@@ -115,6 +116,8 @@ def scaling(_):
 if __name__ == "__main__":
     every = [diffrax, deepxde, adam, scaling, parp, doxorubicin]
     every += [fields.dense, fields.unseen, fields.snapshots, fields.scratch, fields.chips]
+    every += [combinations.cmct, combinations.interactions]
+    every += [combinations.screens, combinations.large_screens]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

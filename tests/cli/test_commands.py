@@ -62,6 +62,15 @@ def test_fit_then_simulate(folder):
     assert "'lost'" in result.stderr
 
 
+def test_a_screen_of_combinations(folder):
+    (folder / "screen.toml").write_text('model = "CMCT"\ndrugs = ["a", "b"]\nscale = "percent"')
+    (folder / "screen.csv").write_text("a;b;viability\n0;0;100\n1;0;50\n0;3;40\n1;3;20\n")
+    assert CliRunner().invoke(app, "fit screen.toml screen.csv --out out").exit_code == 0
+    result = CliRunner().invoke(app, "simulate out/model.keras screen.csv")
+    predicted = pd.read_csv(io.StringIO(result.stdout))["viability"]
+    np.testing.assert_allclose(predicted, [100, 50, 40, 20], rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

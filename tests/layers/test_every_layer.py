@@ -24,6 +24,7 @@ def fields():
 
 GRID, FIELDS = (5, 1), (5, 2)
 CASES = {
+    "bayesian": (lambda: layers.BayesianDense(3, "tanh", softness=4, per_input=True), [2]),
     "nodal": (lambda: layers.NodalMLP(stencil=3, min=0), [FIELDS]),
     "flux": (layers.Flux, [FIELDS, GRID, FIELDS, FIELDS, FIELDS]),
     "divergence": (layers.Divergence, [(4, 2), GRID, (2, 2)]),

@@ -6,8 +6,10 @@ import tensorflow as tf
 from scipy import stats
 
 from tfhybrid.training.evidence import review
+from tfhybrid.training.posterior import NormalEquations
 from tfhybrid.training.problem import Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
+from tfhybrid.training.sample_space import SampleEquations
 
 
 class Posed(Problem):
@@ -49,3 +51,20 @@ def test_a_linear_problem(shared, local):
     assert float(at_optimum) - 13.5 * np.log(2 * np.pi) == pytest.approx(
         marginal.logpdf(readings.value)
     )
+
+
+def test_sample_space_gives_the_same_review():
+    rng, zeros = np.random.default_rng(0), np.zeros(9, int)
+    readings = Readings(
+        rng.normal(size=9), zeros, zeros, ("additive",), weight=rng.uniform(1, 2, 9)
+    )
+    priors = [Prior(2.0, 0.1, 9), Prior(0.5, 0.1, 9)]
+    unknowns = Unknowns(priors, np.arange(20) % 2, np.zeros((1, 0), int), np.ones(20))
+    problem = Posed(readings, unknowns, rng.normal(size=20), np.arange(9) == 4)
+    given = problem.point, tf.constant(rng.normal(size=(1, 9, 21))), tf.constant(problem.variances)
+    first, second = (
+        review(*given, np.float64(0.01), problem.objective, equations)
+        for equations in (NormalEquations, SampleEquations)
+    )
+    for name in ("trial", "uncertainty", "variances", "expected", "remaining", "evidence"):
+        np.testing.assert_allclose(getattr(second, name), getattr(first, name), rtol=1e-6)

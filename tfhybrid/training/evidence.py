@@ -51,7 +51,8 @@ def review(
     residuals = predicted - objective.target
     white = whiten(residuals, weighing)
     shared *= objective.columns
-    normal = equations(white, whiten(shared, weighing), whiten(local, weighing), objective)
+    slopes = whiten(shared, weighing), whiten(local, weighing)
+    normal = equations(white, *slopes, objective)
     pulled = pull(point, weighing) * objective.movable
     gradient = normal.gradient + pulled
     full, posterior, log_determinant = normal.solve(pulled, precision)
@@ -76,9 +77,14 @@ def review(
         of_noise = tf.math.unsorted_segment_sum(of_readings * parts / noise, objective.noise, count)
         return of_noise + tf.math.unsorted_segment_sum(of_weights, objective.prior, count)
 
-    squares = by_variance(tf.square(white), weights) + tf.math.divide_no_nan(
-        objective.imagined[0], variances
+    # Nor may the noise shrink below what the step will leave, or the two would take turns for ever.
+    of_shared, of_local = tf.split(full, [objective.sizes[0], -1], num=2)
+    of_local = tf.gather(tf.reshape(of_local, objective.sizes[1:]), objective.block)
+    moved = tf.linalg.matvec(slopes[0], of_shared) + tf.linalg.matvec(slopes[1], of_local)
+    squares = tf.maximum(
+        *(by_variance(tf.square(x), weights) for x in (white, white + moved[..., None]))
     )
+    squares += tf.math.divide_no_nan(objective.imagined[0], variances)
     number = (
         by_variance(objective.used * (1 - uncertainty / noise), determined) + objective.imagined[1]
     )

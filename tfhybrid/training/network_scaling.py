@@ -4,6 +4,7 @@ The scaling is folded into the first and the last layer afterwards, so the user'
 it was built. A model for which that is not exact, such as one with a formula in it, is not scaled.
 """
 
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import keras
@@ -13,6 +14,8 @@ import tensorflow as tf
 from tfhybrid.training.network_problem import NetworkProblem, flatten, joined, layers_of, unflatten
 
 _PROBES, _SAME = 4, 1e-4
+# Nguyen and Widrow's factor, by which neighbouring units overlap.
+_OVERLAP = 0.7
 
 
 class _Scale(NamedTuple):
@@ -41,12 +44,25 @@ class _Ends(NamedTuple):
     first: list[Any]
     last: list[Any]
 
+    def spread(self, point: np.ndarray) -> np.ndarray:
+        """Spread tanh units over the scaled inputs, by the rule of Nguyen and Widrow."""
+        point, views = self._views(point)
+        for layer in self.first:
+            kernel, length = (
+                views[id(layer.kernel)],
+                np.linalg.norm(views[id(layer.kernel)], axis=0),
+            )
+            if layer.activation is keras.activations.tanh and layer.units > 1 and length.all():
+                slope = _OVERLAP * layer.units ** (1 / len(kernel)) * getattr(layer, "softness", 1)
+                kernel *= slope / length
+                views[id(layer.bias)] += (
+                    slope * np.linspace(-1, 1, layer.units) * np.sign(kernel[0])
+                )
+        return point
+
     def fold(self, point: np.ndarray, x: _Scale, y: _Scale) -> np.ndarray:
         """Take the weights for scaled data to those for raw data."""
-        variables, point = self.model.trainable_variables, point.copy()
-        ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables])
-        parts = zip(variables, np.split(point, ends), strict=False)
-        views = {id(v): part.reshape(v.shape) for v, part in parts}
+        point, views = self._views(point)
         for layer in self.first:
             views[id(layer.kernel)] /= x.gain[:, None]
             views[id(layer.bias)] -= x.shift @ views[id(layer.kernel)]
@@ -73,6 +89,13 @@ class _Ends(NamedTuple):
         folded = run(self.fold(point, x, y), x(probes))
         return np.allclose(folded, y(run(point, probes)), rtol=_SAME, atol=_SAME)
 
+    def _views(self, point: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """Return a copy of a point, and each variable's part of it by the variable's `id`."""
+        variables, point = self.model.trainable_variables, point.copy()
+        ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables])
+        parts = zip(variables, np.split(point, ends), strict=False)
+        return point, {id(v): part.reshape(v.shape) for v, part in parts}
+
 
 def _ends(model: keras.Model, inputs: int, outputs: int) -> _Ends | None:
     dense = [k for k in layers_of(model) if isinstance(k, keras.layers.Dense) and k.use_bias]
@@ -93,7 +116,7 @@ class ScaledProblem(NetworkProblem):
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, weights: np.ndarray
     ) -> None:
         self._ends = _ends(model, x.shape[1], y.shape[1]) if x.ndim == 2 else None
-        self._gain = np.ones(y.shape[1])
+        self._gain, self._spread = np.ones(y.shape[1]), False
         if self._ends is None:
             super().__init__(model, x, y, weights)
             return
@@ -105,6 +128,14 @@ class ScaledProblem(NetworkProblem):
         # Biases start at 0, and weights that were never trained are meant for scaled data.
         if any(np.any(layer.bias.numpy()) for layer in self._ends.last):
             self.point = tf.constant(self._ends.fold(np.asarray(self.point), *inward))
+        else:
+            point = self._ends.spread(np.asarray(self.point))
+            self.point, self._spread = tf.constant(point), not np.array_equal(point, self.point)
+
+    def warm_up(self) -> Generator[None, None, None]:
+        """Spread units are of use at once, and wide priors would only fit the noise."""
+        if not self._spread:
+            yield from super().warm_up()
 
     def weights(self) -> np.ndarray:
         """Return the weights for data in the user's units."""

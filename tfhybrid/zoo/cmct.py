@@ -269,8 +269,7 @@ class CMCT(TableModel):
         super()._conclude(progress)
 
     def _export(self, folder: str | os.PathLike[str]) -> None:
-        variables = [variable.value for variable in self.weights]
-        serving.export(self.call, self.description.drugs, [{}], folder, variables)
+        serving.export(self.call, self.description.drugs, [{}], folder)
 
     def _fitted(self) -> Fit:
         if self._fit is None:

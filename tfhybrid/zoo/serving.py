@@ -72,11 +72,9 @@ def export(
     required: Sequence[str],
     choices: Sequence[dict[str, tf.TensorSpec]],
     path: str | os.PathLike[str],
-    variables: Sequence[tf.Variable] = (),
 ) -> None:
     """Write a SavedModel whose `serve` takes the `required` vectors and one of the `choices`."""
     module = tf.Module()
-    module.weights = list(variables)
     module.serve = tf.function(
         lambda *table, **named: predict(dict(*table, **named)), autograph=False
     )

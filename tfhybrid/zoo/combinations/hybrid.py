@@ -20,6 +20,8 @@ from tfhybrid.zoo.combinations.rules import Rules, Summary
 _OF_PAIRS = 0.1
 # That guess counts as this many wells of three drugs or more.
 _GUESS_WELLS = 4
+# With more such wells than this, the network's priors start wider, so that it finds finer effects.
+_FEW_WELLS = 20
 
 
 class Hybrid(Learner):
@@ -90,7 +92,7 @@ class Hybrid(Learner):
     def _from_summary(self, summary: Summary) -> tf.Tensor:
         value, rules = self._rules.apply(summary)
         if self._higher.any():
-            value = self.network(Correction.inputs_of(summary, value, rules))
+            value = self._network(Correction.inputs_of(summary, value, rules))
         return tf.maximum(value[:, 0], self._floor)
 
     def _summary(self, doses: np.ndarray) -> Summary:
@@ -113,10 +115,12 @@ class Hybrid(Learner):
         noise = self._pairs.variances[:2].sum() ** 0.5 / problem.typical[0]
         least = noise if len(self._pairs.row) > own.sum() / 2 else min(noise, 1e-3)
         problem.limit_noise(0, max(2 * noise, UNSEEN), least, 1 / UNSEEN)
+        problem.variances[2:] *= np.clip(own.sum() / _FEW_WELLS, 1, _FEW_WELLS)
         return problem
 
     @functools.cached_property
     def _rule_variance(self) -> RuleVariance:
+        self._pairs.forget()  # its last review came before the last update of the variances
         return RuleVariance(self._rules, self._pairs)
 
     def _variance(self, doses: np.ndarray, mean: np.ndarray) -> np.ndarray:

@@ -72,8 +72,7 @@ class Learner(abc.ABC):
 
     def adopt(self, problem: Problem) -> None:
         assign(self.network.trainable_variables, np.asarray(problem.point))
-        self._variances = problem.variances
-        self._solved = problem if isinstance(problem, NetworkProblem) else None
+        self._variances, self._solved = problem.variances, None
 
     def arrays(self) -> list[np.ndarray]:
         """Return what a fit leaves beside the network's weights."""
@@ -109,6 +108,13 @@ class Learner(abc.ABC):
         return np.array_split(
             doses if values is None else values, min(1 + size // _BATCH, len(doses))
         )
+
+    def _network(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Run the network with its weights as constants, so that an exported graph has no state."""
+        with tf.init_scope():
+            groups = self.network.trainable_variables, self.network.non_trainable_variables
+            values = [[variable.numpy() for variable in group] for group in groups]
+        return self.network.stateless_call(*values, inputs)[0]
 
     def _problem(
         self, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray

@@ -56,7 +56,7 @@ def _spread_out(
     if not count:
         return []
     if goal:
-        promise, variance = goal.moments(doses)
+        promise, variance = np.array(goal.moments(doses))
     else:
         # Doubt grows with the order in any case, and would send every pick to the highest.
         beyond = np.maximum(np.count_nonzero(doses, axis=1) - 2, 1)
