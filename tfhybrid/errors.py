@@ -1,6 +1,8 @@
 """The error that every bad description or table raises."""
 
 import difflib
+import math
+import numbers
 import unicodedata
 from collections.abc import Iterable
 
@@ -24,6 +26,15 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def whole(name: str, value: object, most: float = math.inf) -> int:
+    """Return an argument that must be a count."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InputError(f"`{name}` must be a whole number above 0, got {value!r}.")
+    if int(value) > most:
+        raise InputError(f"`{name}` can be at most {most:,}, got {value:,}.")
+    return int(value)
 
 
 def _fold(name: str) -> str:

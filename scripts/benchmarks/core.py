@@ -16,6 +16,8 @@ import combinations
 import fields
 import numpy as np
 import pandas as pd
+import recovery
+import trust
 from isolated import isolated, peak_megabytes
 from real_data import doxorubicin, parp
 
@@ -118,11 +120,16 @@ if __name__ == "__main__":
     every += [fields.dense, fields.unseen, fields.snapshots, fields.scratch, fields.chips]
     every += [combinations.cmct, combinations.interactions]
     every += [combinations.screens, combinations.large_screens]
+    every += [trust.coverage, trust.mcmc, trust.planted, trust.left_out, trust.analysis_time]
+    every += [recovery.forms, recovery.field_forms, recovery.recovery_map]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")
     parser.add_argument("--data", type=Path, help="the folder that holds the public data sets")
     parser.add_argument("--backends", nargs="+", default=BACKENDS, help="DeepXDE's")
+    parser.add_argument("--problems", nargs="+", help="of `coverage`; default: all")
+    parser.add_argument("--runs", type=int, default=200, help="of each of those")
+    parser.add_argument("--first", type=int, default=1000, help="their first seed")
     options = parser.parse_args()
     for name in options.parts or parts:
         print(f"\n## {name}", flush=True)

@@ -68,7 +68,7 @@ def test_lognormal_noise_fits_the_geometric_mean(kind, tmp_path):
     table["N"] *= np.where(table["experiment"], 2.0, 0.5)
     model = logistic_model(kind, noise={"N": "lognormal"}, initial={"N": 2000})
     model.fit(table, verbose=0)
-    assert value(model, "r") == pytest.approx(RATE, rel=0.05)
+    assert value(model, "r") == pytest.approx(RATE, rel=0.02)
     assert value(model, "K") == pytest.approx(CAPACITY, rel=0.02)
     if kind is UPINN:
         np.testing.assert_allclose(model.surrogate()["N"], truth, rtol=0.05)

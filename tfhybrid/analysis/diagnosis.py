@@ -12,6 +12,8 @@ from tfhybrid.training.stop import Stop
 _OVER_NOISE, _OF_SPREAD = 2.0, 0.03
 # Likewise for an integrated solution beside the surrogate that it should equal.
 _OVER_SURROGATE, _OF_SPREAD_BESIDE_SURROGATE = 1.5, 0.01
+# Whatever comes and goes within one of so many stretches of a series may be noise.
+_STRETCHES = 8
 _LISTED = 5
 # Wild readings at one time in this many experiments are reported together, as a failed scan.
 _SCAN = 3
@@ -113,7 +115,15 @@ def between_replicates(readings: pd.DataFrame, values: pd.Series) -> float:
 
 
 def _scatter(readings: pd.DataFrame, values: pd.Series) -> float:
-    """Estimate noise without a model: from one time to the next, or between replicates."""
-    bends = values.groupby(readings["experiment"]).diff().groupby(readings["experiment"]).diff()
-    variance = np.fmax((bends**2).mean() / 6, between_replicates(readings, values))
+    """Estimate noise without a model: from one time to another, or between replicates."""
+    series = readings["experiment"].to_numpy()
+
+    def over(lag: int) -> float:
+        bends = (values - 2 * values.shift(lag) + values.shift(2 * lag))[2 * lag :]
+        return (bends[series[2 * lag :] == series[: -2 * lag]] ** 2).mean() / 6
+
+    # Errors that persist are larger than one step shows, but grow no faster than a random walk.
+    lag = max(len(series) // len(np.unique(series)) // _STRETCHES, 1)
+    along = np.fmax(over(1), np.minimum(over(lag), lag * over(1)))
+    variance = np.fmax(along, between_replicates(readings, values))
     return float(np.sqrt(variance)) if np.isfinite(variance) else np.inf

@@ -1,6 +1,7 @@
 """The commands."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import keras
@@ -49,7 +50,10 @@ def simulate(path: Path, table: Path) -> None:
     if not isinstance(model, TableModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
     if isinstance(model, EquationModel):
-        predicted = model.simulate(table, skip_empty=True)
+        with warnings.catch_warnings(record=True) as caught:
+            predicted = model.simulate(table, skip_empty=True)
+        for warning in caught:
+            print(f"Warning: {warning.message}", file=sys.stderr)
         _name_skipped(predicted[model.system.states[0]].isna(), predicted)
     else:
         predicted = model.simulate(table)

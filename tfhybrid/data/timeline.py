@@ -52,10 +52,20 @@ class Timeline:
         """Mark the experiments that have no reading at all."""
         return np.logical_and.reduceat(np.isnan(self.readings).all(axis=1), self.first)
 
+    @property
+    def drive(self) -> np.ndarray:
+        """What stays the same from node to node unless the treatment changes, `[nodes, ...]`."""
+        return np.hstack([self.slopes, self.rates, self.inputs * (self.slopes == 0)])
+
+    def changes(self) -> np.ndarray:
+        """Mark the nodes with a dose, or with a change of treatment after the start."""
+        changed = np.count_nonzero(np.diff(self.drive, axis=0, prepend=0), axis=1) > 0
+        changed[self.first] = False
+        return changed | self.bolus.any(axis=1)
+
     def treatments(self) -> np.ndarray:
         """Number the experiments so that those with the same inputs and doses share a number."""
-        drive = np.hstack([self.slopes, self.rates, self.inputs * (self.slopes == 0)])
-        event = np.abs(np.hstack([np.diff(drive, axis=0, prepend=0), self.bolus])).sum(axis=1) > 0
+        drive, event = self.drive, self.changes()
         event[self.first] = True
         rows = np.column_stack([self.time, drive, self.bolus])[event]
         parts = np.split(rows, np.cumsum(np.bincount(self.experiment[event]))[:-1])

@@ -136,6 +136,10 @@ class TermNetwork:
         frame[slope_end - self.sharp : slope_end] = slopes
         frame[bias_end - self.sharp : bias_end] = -slopes * centres
 
+    def sharp_slopes(self, frame: np.ndarray) -> np.ndarray:
+        """Return the slopes of the spare units; 0 for those that `place_sharp` left level."""
+        return frame[sum(self.parts[:4]) - self.sharp : sum(self.parts[:4])]
+
     def widened(self, kernel: np.ndarray, frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Take weights that were saved in format 1, with family 0 alone, to the same function."""
         kept = self.family == 0

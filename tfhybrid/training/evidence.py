@@ -77,10 +77,14 @@ def review(
         of_noise = tf.math.unsorted_segment_sum(of_readings * parts / noise, objective.noise, count)
         return of_noise + tf.math.unsorted_segment_sum(of_weights, objective.prior, count)
 
-    # Nor may the noise shrink below what the step will leave, or the two would take turns for ever.
+    # Where priors change, the noise may not shrink below what the step will leave, or the two would
+    # take turns for ever.
     of_shared, of_local = tf.split(full, [objective.sizes[0], -1], num=2)
     of_local = tf.gather(tf.reshape(of_local, objective.sizes[1:]), objective.block)
     moved = tf.linalg.matvec(slopes[0], of_shared) + tf.linalg.matvec(slopes[1], of_local)
+    moved *= tf.cast(
+        tf.reduce_any(tf.gather(objective.least < objective.most, objective.prior)), tf.float64
+    )
     squares = tf.maximum(
         *(by_variance(tf.square(x), weights) for x in (white, white + moved[..., None]))
     )

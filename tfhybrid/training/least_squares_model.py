@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.errors import InputError
+from tfhybrid.errors import InputError, whole
 from tfhybrid.layers.base import register
 from tfhybrid.training import gradient_methods, optimizers
 from tfhybrid.training.network_problem import assign, joined
@@ -105,8 +105,8 @@ class LeastSquaresModel(keras.Model):
         others.pop("shuffle", None)  # the order of a full batch makes no difference
         _refuse("fit", others)
         for name, limit in (("max_iterations", max_iterations), ("epochs", epochs)):
-            if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
-                raise InputError(f"`{name}` must be a whole number above 0, got {limit!r}.")
+            if limit is not None:
+                whole(name, limit)
         progress = Progress(verbose)
         problem = self._pose(x, y, sample_weight, progress)
         optimizer = self.optimizer if self.compiled else None

@@ -14,15 +14,15 @@ from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.wells import Wells
 from tfhybrid.equations.description import CombinationDescription
-from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.errors import InputError, listing, suggest, whole
 from tfhybrid.layers.base import register
 from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations, Stop
 from tfhybrid.training.trainer import Trainer
-from tfhybrid.zoo import serving, storage
+from tfhybrid.zoo import left_out, serving, storage
 from tfhybrid.zoo.combinations import results, suggestion
 from tfhybrid.zoo.combinations.fit import Fit
-from tfhybrid.zoo.combinations.goals import Goal, Space, whole
+from tfhybrid.zoo.combinations.goals import Goal, Space
 from tfhybrid.zoo.combinations.networks import Correction, PaperNetwork
 from tfhybrid.zoo.table_model import TableModel
 
@@ -192,6 +192,17 @@ class CMCT(TableModel):
         learner = fit.learner(response)
         readings = wells.readings()[:, list(fit.learners.values()).index(learner)]
         return results.comparison(learner, wells, readings)
+
+    def validate(self, by: str | None = None, folds: int = 10) -> pd.DataFrame:
+        """Fit again without some wells, and score their predictions. See docs/trust.md.
+
+        Each fold leaves out some combinations of two drugs or more, at all their doses; or the
+        wells with some values of the column `by`, such as a drug's doses above 0.
+        """
+        fit = self._fitted()
+        return left_out.screen(
+            lambda: self.from_config(self.get_config()), fit, by, whole("folds", folds)
+        )
 
     def call(self, inputs: Any) -> tf.Tensor:
         """`predict` on named column vectors or on a matrix of doses, inside a graph."""

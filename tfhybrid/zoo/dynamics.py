@@ -9,14 +9,16 @@ with the same equations.
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.evaluation import Scope
+from tfhybrid.equations.evaluation import Scope, Term
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Node
+from tfhybrid.layers.formula_term import FormulaFunction, FormulaNetwork
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import TermNetwork
@@ -28,15 +30,23 @@ class Dynamics:
     Args:
         inner: Whether the inner layers of adaptive terms are unknowns, or part of the constants.
         knots: How many unknowns each fitted start has: 1 for a number, or those of a profile.
+        formulas: What stands in for some terms' networks.
     """
 
-    def __init__(self, system: System, inner: bool = True, knots: int = 1) -> None:
+    def __init__(
+        self,
+        system: System,
+        inner: bool = True,
+        knots: int = 1,
+        formulas: Mapping[str, FormulaNetwork] | None = None,
+    ) -> None:
         self.system, self.inner, self.knots = system, inner, knots
         hidden = system.description.hidden
-        self.networks = {
+        self.networks: dict[str, Any] = {
             name: TermNetwork(spec, system.arity[name], inner, sharp=system.spatial)
             for name, spec in hidden.items()
         }
+        self.networks |= formulas or {}
         self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
         self.frame_sizes = [n.frame_size for n in self.networks.values()] + [3] * len(system.fitted)
         self.begins = dict(
@@ -55,7 +65,10 @@ class Dynamics:
             list(system.known),
             {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
         ]
-        self._key = json.dumps([structure, inner, self.starts, system.spatial])
+        self._key = (
+            json.dumps([structure, inner, self.starts, system.spatial]),
+            tuple((formulas or {}).items()),
+        )
 
     def frames(self, constants: np.ndarray) -> dict[str, np.ndarray]:
         """Return a view of each term's and each fitted parameter's frame."""
@@ -112,7 +125,8 @@ class Bound:
             begin = dynamics.begins[name]
             place = (1 + begin, width - begin - network.size) if width else None
             kernel, frame = (tf.cast(part, precision) for part in self._weights[name])
-            self.terms[name] = _in_precision(TermFunction(network, kernel, frame, place), precision)
+            kind = FormulaFunction if isinstance(network, FormulaNetwork) else TermFunction
+            self.terms[name] = _in_precision(kind(network, kernel, frame, place), precision)
 
     def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
         """Return a value whose derivative is 1 in the given unknowns."""
@@ -174,7 +188,7 @@ class Bound:
         return tf.concat([state, self.evaluate(self.system.observed, variables, state)], axis=1)
 
 
-def _in_precision(term: TermFunction, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
+def _in_precision(term: Term, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
     return lambda arguments: term([x.cast(precision) for x in arguments]).cast(tf.float64)
 
 

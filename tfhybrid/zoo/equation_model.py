@@ -3,25 +3,31 @@
 import abc
 import dataclasses
 import os
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfhybrid.analysis import bands, diagnosis
+from tfhybrid.analysis import diagnosis
 from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.analysis.support import Extrapolation
 from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.magnitudes import magnitudes
 from tfhybrid.equations.system import System
-from tfhybrid.errors import InputError, suggest
+from tfhybrid.errors import InputError, whole
 from tfhybrid.layers.right_hand_side import unknown_layers
 from tfhybrid.training.network_problem import assign, flatten
 from tfhybrid.training.progress import Progress
-from tfhybrid.zoo import storage
+from tfhybrid.zoo import left_out, storage
+from tfhybrid.zoo.closed_forms import closed_forms
+from tfhybrid.zoo.draws import Draws
 from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.results import Results
+from tfhybrid.zoo.mechanistic import description_with
+from tfhybrid.zoo.results import Results, check_term, term_points
 from tfhybrid.zoo.scaling import constants_of, known_constants
 from tfhybrid.zoo.serving import Server
 from tfhybrid.zoo.solution import Solution
@@ -65,9 +71,9 @@ class EquationModel(TableModel):
         """
         timeline = self._timeline(table)
         run = self._predicted_if_measured if skip_empty else self._predicted
-        values, variance = run(timeline, True)
+        values, lower, upper = run(timeline, True)
+        self._warn_if_extrapolated(timeline, values)
         frame = timeline.frame.copy()
-        lower, upper = bands.interval(values, variance)
         for index, name in enumerate(self.system.outputs):
             frame[timeline.columns.title(name)] = values[:, index]
             frame[f"{name}_lower"], frame[f"{name}_upper"] = lower[:, index], upper[:, index]
@@ -75,12 +81,15 @@ class EquationModel(TableModel):
 
     def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
         """Return the measured columns of `simulate`, `[rows, columns]`, for a table or times."""
-        return self._predicted(self._timeline(x), False)[0][:, self._measured()]
+        timeline = self._timeline(x)
+        values = self._predicted(timeline, False)[0]
+        self._warn_if_extrapolated(timeline, values)
+        return values[:, self._measured()]
 
     def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
         """Return the mean squared error of `predict` on a table's readings."""
         timeline = self._timeline(self._table(x, y))
-        values, _ = self._predicted_if_measured(timeline, False)
+        values = self._predicted_if_measured(timeline, False)[0]
         readings = timeline.readings[timeline.node_of_row][:, self._measured()]
         if np.isnan(readings).all():
             raise InputError("The table has no readings to compare the predictions with.")
@@ -88,16 +97,67 @@ class EquationModel(TableModel):
 
     def term(self, name: str, *arguments: Any) -> pd.DataFrame:
         """Return a hidden term's `value`, `lower`, `upper` and `supported`, given its arguments."""
-        arity = self.system.arity
-        if name not in arity:
-            raise InputError(f"{name!r} is not a hidden term. {suggest(str(name), arity)}")
-        if len(arguments) != arity[name]:
-            raise InputError(f"{name!r} takes {arity[name]} array(s), got {len(arguments)}.")
-        try:
-            columns = np.broadcast_arrays(*(np.asarray(a, dtype=float) for a in arguments))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name!r} takes arrays of numbers of one length: {error}") from None
-        return self._fit_results().term(name, np.column_stack([c.ravel() for c in columns]))
+        points = term_points(self.system, name, arguments)
+        return self._fit_results().term(name, points)
+
+    def closed_forms(
+        self, name: str, candidates: Mapping[str, str] | Sequence[str] | str = ()
+    ) -> pd.DataFrame:
+        """Return formulas for a hidden term, best first: `law`, `formula` and `probability`.
+
+        The law `"network"` stands for none of them. `candidates` are your own formulas, in `x` or
+        in `x1` and `x2`, with any other names as their parameters.
+        """
+        check_term(self.system, name)
+        results = self._fit_results()
+        table, results.forms[name] = closed_forms(results, name, candidates)
+        return table
+
+    def with_formula(self, name: str, formula: str | None = None, verbose: int = 0) -> Self:
+        """Return a new model, fitted to the same table, with a formula in the place of a term.
+
+        `formula` is a `law` of `closed_forms`, by default the best, whose numbers become
+        parameters. Any other text is a formula to take as it is.
+        """
+        check_term(self.system, name)
+        results = self._fit_results()
+        if name not in results.forms and (formula is None or formula.isidentifier()):
+            self.closed_forms(name)
+        chosen = [form for form in results.forms.get(name, ()) if formula in (None, form.law)]
+        if not chosen and formula is None:
+            raise InputError(f"No law could be fitted to {name!r}. Give a formula.")
+        guesses = self.estimates()["value"][list(self.system.fitted)].to_dict()
+        model = self.from_config(
+            description_with(self.system, name, chosen[0] if chosen else str(formula), guesses)
+        )
+        if model.dynamics.shared + model.dynamics.local:
+            model.fit(self._study.timeline.frame, verbose=verbose)
+        return model
+
+    def mcmc(self, draws: int = 1000) -> Draws:
+        """Sample the posterior by Hamiltonian Monte Carlo: a slow check on the intervals."""
+        if not self.dynamics.shared or self.system.description.recipe == "paper":
+            raise InputError("`mcmc` needs a fitted parameter or term, and the default recipe.")
+
+        def run(table: Table, shared: np.ndarray) -> np.ndarray:
+            return self._predicted(self._timeline(table), False, shared)[0]
+
+        return Draws(self._fit_results(), run, whole("draws", draws), self.system.description.seed)
+
+    def validate(
+        self, by: str = "experiment", after: float | None = None, folds: int = 10
+    ) -> pd.DataFrame:
+        """Fit again without some readings, and score their predictions. See docs/trust.md.
+
+        Args:
+            by: A column. Each fold leaves out the experiments with some of its (greatest) values.
+            after: Leave out all readings later than this time instead.
+            folds: At most so many.
+        """
+        study = self._fit_results().study
+        return left_out.time_courses(
+            lambda: self.from_config(self.get_config()), study, by, after, whole("folds", folds)
+        )
 
     def estimates(self) -> pd.DataFrame:
         """Return the fitted parameters and initial values: `value`, `lower` and `upper`."""
@@ -107,7 +167,8 @@ class EquationModel(TableModel):
         """Return what is wrong with the fit; an empty list if nothing is."""
         results = self._fit_results()
         assert self.stop_reason is not None
-        return diagnosis.not_converged(self.stop_reason) + results.findings()
+        unfinished = diagnosis.not_converged(self.stop_reason)
+        return unfinished + (results.misfits() if unfinished else results.findings())
 
     def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """`predict` on named column vectors, inside a graph."""
@@ -144,8 +205,13 @@ class EquationModel(TableModel):
         """Return what a solution of the present study says."""
 
     @abc.abstractmethod
-    def _predicted(self, timeline: Timeline, with_bands: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return the outputs `[rows, outputs]` and their variances, which are 0 without bands."""
+    def _predicted(
+        self, timeline: Timeline, with_bands: bool, shared: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the outputs and the ends of their intervals `[3, rows, outputs]`.
+
+        `shared` takes the place of the fitted unknowns.
+        """
 
     @abc.abstractmethod
     def _serve(self, shared: np.ndarray, constants: np.ndarray) -> Server:
@@ -211,17 +277,20 @@ class EquationModel(TableModel):
     def _needed_results(self) -> Any:
         return self._fit_results() if self.dynamics.shared else None
 
-    def _predicted_if_measured(
-        self, timeline: Timeline, with_bands: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _warn_if_extrapolated(self, timeline: Timeline, values: np.ndarray) -> None:
+        if self.system.arity:
+            for message in self._fit_results().extrapolations(timeline, values):
+                warnings.warn(message, Extrapolation, stacklevel=3)
+
+    def _predicted_if_measured(self, timeline: Timeline, with_bands: bool) -> np.ndarray:
         """Like `_predicted`, but an experiment with no reading to start from gives NaN."""
         kept = ~timeline.empty()[timeline.experiment[timeline.node_of_row]]
         if not self.system.free or kept.all() or not kept.any():
             return self._predicted(timeline, with_bands)
-        both = np.full((2, len(kept), len(self.system.outputs)), np.nan)
+        found = np.full((3, len(kept), len(self.system.outputs)), np.nan)
         rest = build_timeline(timeline.frame[kept], self.system.schema)
-        both[:, kept] = self._predicted(rest, with_bands)
-        return both[0], both[1]
+        found[:, kept] = self._predicted(rest, with_bands)
+        return found
 
     def _measured(self) -> np.ndarray:
         """Return the outputs that `predict` gives: those fitted, else the observed, else all."""

@@ -47,8 +47,12 @@ class ODEModel(EquationModel):
         dynamics, analysed = self._analysed(solution)
         return ODEResults(dynamics, self._study, self._frozen(), analysed)
 
-    def _predicted(self, timeline: Timeline, with_bands: bool) -> tuple[np.ndarray, np.ndarray]:
-        return simulation.simulate(self.dynamics, timeline, self._needed_results(), with_bands)
+    def _predicted(
+        self, timeline: Timeline, with_bands: bool, shared: np.ndarray | None = None
+    ) -> np.ndarray:
+        return simulation.simulate(
+            self.dynamics, timeline, self._needed_results(), with_bands, shared
+        )
 
     def _serve(self, shared: np.ndarray, constants: np.ndarray) -> ODEServer:
         return ODEServer(self.dynamics, shared, constants, self._measured())

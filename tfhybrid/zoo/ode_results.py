@@ -4,13 +4,10 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from tfhybrid.analysis import diagnosis
 from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.tree import Name
-from tfhybrid.zoo.dynamics import Bound, Dynamics
+from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.results import Results
 from tfhybrid.zoo.shooting import Shooting
 from tfhybrid.zoo.solution import ODESolution
@@ -30,13 +27,17 @@ class ODEResults(Results):
         solution: ODESolution,
     ) -> None:
         super().__init__(dynamics, study, solution, Shooting(dynamics, study, frozen, solution))
+        self._frozen = frozen
+
+    def reposed(self, dynamics: Dynamics, solution: ODESolution) -> Shooting:
+        return Shooting(dynamics, self.study, self._frozen, solution)
 
     @functools.cached_property
     def outputs(self) -> np.ndarray:
         """`[nodes, outputs]`."""
         return self.problem.outputs()
 
-    def reached(self, name: str) -> np.ndarray:
+    def _reached(self, name: str) -> np.ndarray:
         """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
         system, timeline = self.system, self.study.timeline
         last = np.full(len(timeline.labels), -1)
@@ -46,22 +47,12 @@ class ODEResults(Results):
         states = self.outputs[node, : len(system.states)]
         states = np.vstack([states, states + timeline.bolus[node] * ~np.isin(node, last)[:, None]])
         node = np.tile(node, 2)
-        columns = np.column_stack([timeline.time[node], timeline.inputs[node], states]).T[..., None]
+        columns = [timeline.time[node], *timeline.inputs[node].T, *states.T]
         values = dict(zip(("t", *system.inputs, *system.states), columns, strict=True))
-        trees = [argument for call in system.calls(name) for argument in call.arguments]
-        if all(isinstance(tree, Name) and tree.name in values for tree in trees):
-            found = [values[tree.name] for tree in trees]  # type: ignore[union-attr]
-        else:
-            bound = Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
-            departures = self.solution.local[timeline.experiment[node], len(system.free) :].T[
-                ..., None
-            ]
-            variables = {key: Dual(tf.constant(column)) for key, column in values.items()}
-            scope = bound.scope(bound.parameters(list(departures)) | variables)
-            found = [np.broadcast_to(scope(tree).value, (len(node), 1)) for tree in trees]
-        return np.hstack(found).reshape(-1, system.arity[name])
+        departures = self.solution.local[timeline.experiment[node], len(system.free) :]
+        return self.arguments(name, values, departures)
 
-    def findings(self) -> list[Finding]:
+    def misfits(self) -> list[Finding]:
         study, timeline, aside = self.study, self.study.timeline, self.solution.aside
         readings, surrogate = study.readings, self.solution.surrogate
         predicted = readings.linked(self.outputs[study.node, study.output])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfhybrid.analysis import bands
 from tfhybrid.data.timeline import Timeline
 from tfhybrid.equations.description import FieldDescription
 from tfhybrid.equations.field_system import FieldSystem
@@ -119,16 +120,22 @@ class PGNNIV(EquationModel):
             solution = dataclasses.replace(solution, shared=shared, constants=constants)
         return FieldResults(self._resumed(dynamics, self._study, solution))
 
-    def _predicted(self, timeline: Timeline, with_bands: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _predicted(
+        self, timeline: Timeline, with_bands: bool, shared: np.ndarray | None = None
+    ) -> np.ndarray:
         table, results = FieldTable(self.system, timeline), self._needed_results()
         check_starts(table, blanks=False)
         if results is None:
             sizes = scaling.sizes_in(self.system, timeline, timeline.readings, **table.extent)
             rows = self._unfitted(scaling.known_constants(self.system, sizes))(table)
         else:
-            rows = results.predictor(table, results.factor if with_bands else None)
+            predictor = (
+                results.predictor if shared is None else results.predictor._replace(shared=shared)
+            )
+            rows = predictor(table, results.factor if with_bands else None)
         check_finite(table, rows)
-        return rows[timeline.node_of_row, :, 0], rows[timeline.node_of_row, :, 1]
+        values, variance = np.moveaxis(rows[timeline.node_of_row], 2, 0)
+        return np.array([values, *bands.interval(values, variance)])
 
     def _serve(self, shared: np.ndarray, constants: np.ndarray) -> FieldServer:
         results = self._needed_results()

@@ -2,24 +2,52 @@
 
 import abc
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfhybrid.analysis import bands
+from tfhybrid.analysis import bands, identifiability, residual_checks, support
+from tfhybrid.analysis.calibration import Calibration, calibrate
 from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.equations.dual import with_slope
+from tfhybrid.analysis.linearised import Linearised
+from tfhybrid.data.timeline import Timeline
+from tfhybrid.equations.dual import Dual, with_slope
+from tfhybrid.equations.system import System
+from tfhybrid.equations.tree import Name, derivative_order, hidden_calls, names
+from tfhybrid.errors import InputError, suggest
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
 from tfhybrid.training.problem import Problem
-from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.dynamics import Bound, Dynamics, columns
 from tfhybrid.zoo.rollout import term_rows
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 
-# With fewer readings than this to spare, nothing shows the noise, and intervals are left blank.
-_LEAST_FREEDOM = 0.5
+# A term is judged at these quantiles of its arguments, and is taken to be no smaller than this
+# share of what the equations suggest.
+_PLACES, _LEAST_SIZE = np.linspace(0.1, 0.9, 5), 0.1
+# A simulation says so if it leaves a term's range by this share of it.
+_OUTSIDE = 0.05
+
+
+def check_term(system: System, name: str) -> None:
+    if name not in system.arity:
+        raise InputError(f"{name!r} is not a hidden term. {suggest(str(name), system.arity)}")
+
+
+def term_points(system: System, name: str, arguments: Sequence[Any]) -> np.ndarray:
+    """Check a user's arrays, and return them as `[count, arguments]`."""
+    check_term(system, name)
+    if len(arguments) != system.arity[name]:
+        raise InputError(f"{name!r} takes {system.arity[name]} array(s), got {len(arguments)}.")
+    try:
+        given = np.broadcast_arrays(*(np.asarray(a, dtype=float) for a in arguments))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name!r} takes arrays of numbers of one length: {error}") from None
+    return np.column_stack([column.ravel() for column in given])
 
 
 class Results(abc.ABC):
@@ -30,6 +58,8 @@ class Results(abc.ABC):
     ) -> None:
         self.dynamics, self.system, self.study = dynamics, study.system, study
         self.solution, self.problem = solution, problem
+        self.reached = functools.cache(self._reached)
+        self.forms: dict[str, list[Any]] = {}  # the latest closed forms of each term
 
     @property
     @abc.abstractmethod
@@ -37,21 +67,141 @@ class Results(abc.ABC):
         """The fitted values `[nodes, outputs]`."""
 
     @abc.abstractmethod
-    def reached(self, name: str) -> np.ndarray:
+    def _reached(self, name: str) -> np.ndarray:
         """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
 
     @abc.abstractmethod
+    def misfits(self) -> list[Finding]:
+        """Return where the fitted values miss the readings."""
+
+    @abc.abstractmethod
+    def reposed(self, dynamics: Dynamics, solution: Any) -> Any:
+        """Return the same problem in other unknowns, from a start in those."""
+
     def findings(self) -> list[Finding]:
-        """Return what is wrong with the fitted values."""
+        """Return what is wrong with a fit that has converged."""
+        found, linear = self.misfits(), self.linearised
+        if not np.isfinite(linear.residuals).all():
+            return found
+        noise = residual_checks.noise_model(linear, self.channels)
+        # With the wrong noise, the experiments with the largest readings would stand out.
+        odd = (
+            []
+            if noise
+            else residual_checks.outlying_experiments(linear, self.study.timeline.labels)
+        )
+        return found + odd + noise + identifiability.findings(linear, self._unknowns())
+
+    @property
+    def channels(self) -> list[str]:
+        """The names of the problem's measured channels."""
+        return self.study.names
+
+    def extrapolations(self, timeline: Timeline, outputs: np.ndarray) -> list[str]:
+        """Say where a simulation `[rows, outputs]` relies on a term beyond what was fitted."""
+        system, said, node = self.system, [], timeline.node_of_row
+        place = [timeline.columns.numbers("x")] if system.spatial else []
+        given = [timeline.time[node], *place, *timeline.inputs[node].T, *outputs.T]
+        values = dict(
+            zip((*system.coordinates, *system.inputs, *system.states), given, strict=False)
+        )
+        inside = (*system.rates.values(), *system.observed.values())
+        elsewhere = {
+            c.name for tree in system.trees if tree not in inside for c in hidden_calls(tree)
+        }
+        for name in system.arity:
+            trees = [argument for call in system.calls(name) for argument in call.arguments]
+            if any("t" in names(tree) for tree in trees):
+                index = support.new_schedule(self.study.timeline, timeline)
+                if index is not None:
+                    place = timeline.where(timeline.first[index])
+                    said.append(
+                        f"{name!r} is a function of clock time, which holds only for the schedules "
+                        f"that it was fitted to. The one from {place} is another. Let the term "
+                        "read a concentration or a damage state instead."
+                    )
+            # The rows do not show a gradient, nor what a wall or an initial value passes.
+            if any(map(derivative_order, trees)) or name in elsewhere:
+                continue
+            points = self.arguments(name, values, np.zeros((len(node), len(system.varying))))
+            outside = ~support.supported(points, self.reached(name), _OUTSIDE) & np.isfinite(
+                points
+            ).all(axis=1)
+            if outside.any():
+                first = int(outside.argmax())
+                call = f"{name}({', '.join(f'{x:.3g}' for x in points[first])})"
+                said.append(
+                    f"At {timeline.where(node[first % len(node)])}, the prediction needs {call}, "
+                    "which is outside what the fitted experiments reached."
+                )
+        return said
+
+    def arguments(
+        self, name: str, values: dict[str, np.ndarray], departures: np.ndarray
+    ) -> np.ndarray:
+        """Return what a term is called with `[calls * rows, arguments]`, given the variables."""
+        bound = functools.cache(
+            lambda: Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
+        )
+
+        def evaluate(tree: Any) -> np.ndarray:
+            if isinstance(tree, Name) and tree.name in values:
+                return values[tree.name]
+            variables = {key: Dual(tf.constant(column[:, None])) for key, column in values.items()}
+            scope = bound().scope(bound().parameters(columns(departures)) | variables)
+            return np.broadcast_to(scope(tree).value, (len(departures), 1))[:, 0]
+
+        calls = self.system.calls(name)
+        return np.vstack([np.column_stack([*map(evaluate, call.arguments)]) for call in calls])
+
+    def typical_places(self, name: str, quantiles: np.ndarray) -> np.ndarray:
+        """Return some of the distinct arguments that a term reached, by their scaled sum."""
+        reached = self.reached(name)
+        reached = reached[np.isfinite(reached).all(axis=1)][:: 1 + len(reached) // 20_000]
+        spans = np.where(np.ptp(reached, axis=0) > 0, np.ptp(reached, axis=0), 1.0)
+        cells = np.round((reached - reached.min(axis=0)) / spans, 3)
+        cells, first = np.unique(cells, axis=0, return_index=True)
+        ordered = reached[first[np.argsort(cells.sum(axis=1))]]
+        return ordered[np.round(quantiles * (len(ordered) - 1)).astype(int)]
+
+    def _unknowns(self) -> list[identifiability.Unknown]:
+        solution, dynamics, found = self.solution, self.dynamics, []
+        frame_of = dynamics.frames(solution.constants)
+        for (name, begin), size in zip(dynamics.begins.items(), dynamics.kernel_sizes, strict=True):
+            own = slice(begin, begin + size)
+            if spec := self.system.fitted.get(name):
+                curve = functools.partial(bounded, frame=frame_of[name], bounds=count_bounds(spec))
+                (value, guess), (slope, _) = map(
+                    np.asarray, with_slope(curve, tf.constant([solution.shared[begin], 0]))
+                )
+                bound = min(spec.bounds, key=lambda end: abs(end - value))
+                gap = abs(value - bound) / abs(guess - bound) if np.isfinite(bound) else np.inf
+                slopes = np.eye(1, dynamics.shared, begin) * slope / (abs(value) or 1.0)
+                found.append(identifiability.Unknown(name, own, slopes, bound, gap))
+            else:
+                rows = term_rows(
+                    dynamics,
+                    name,
+                    solution.shared,
+                    solution.constants,
+                    self.typical_places(name, _PLACES),
+                )
+                size = max(np.sqrt(np.mean(rows[:, 0] ** 2)), _LEAST_SIZE * frame_of[name][-1])
+                found.append(identifiability.Unknown(name, own, rows[:, 1:] / size))
+        return found
 
     @functools.cached_property
+    def linearised(self) -> Linearised:
+        return Linearised(self.problem)
+
+    @functools.cached_property
+    def calibration(self) -> Calibration:
+        return calibrate(self.linearised)
+
+    @property
     def posterior(self) -> Posterior:
-        shared, local, coupling = self.problem.state().review.posterior
-        problem, kept = self.problem, ~self.problem.aside
-        leverage = problem.uncertainty() / problem.deviations(problem.predicted()) ** 2
-        if np.sum(1 - leverage[kept]) < _LEAST_FREEDOM:
-            shared, local = np.nan * shared, np.nan * local
-        return Posterior(np.asarray(shared) * self.problem.unknowns.movable, local, coupling)
+        """The covariance of the estimates' errors, which all intervals come from."""
+        return self.calibration.posterior
 
     @property
     def spreads(self) -> np.ndarray:
@@ -66,7 +216,7 @@ class Results(abc.ABC):
         value = rows[:, 0]
         band = bands.interval(value, bands.shared_variance(rows[:, 1:], self.posterior.shared))
         lower, upper = np.clip(band, *self.system.description.hidden[name].bounds)
-        supported = bands.supported(points, self.reached(name))
+        supported = support.supported(points, self.reached(name))
         return pd.DataFrame(
             {"value": value, "lower": lower, "upper": upper, "supported": supported}
         )

@@ -11,6 +11,7 @@ from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.magnitudes import magnitudes, must_not_vanish
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node, names
+from tfhybrid.layers.formula_term import FormulaNetwork
 from tfhybrid.layers.parameter import placement
 from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import BANDS, SHARP, TermNetwork
@@ -43,7 +44,9 @@ _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
 _ROUGHNESS = 1.0
 
 
-def term_priors(network: TermNetwork, spatial: bool = False) -> list[Prior]:
+def term_priors(network: TermNetwork | FormulaNetwork, spatial: bool = False) -> list[Prior]:
+    if isinstance(network, FormulaNetwork):
+        return [Prior.fixed(1.0)]
     bands = [*BANDS * (1 + network.family.max()), *[SHARP] * bool(network.sharp)]
     limits = _FIELD_BAND_LIMITS if spatial else _BAND_LIMITS
     return [*_TERM_PRIORS, *(Prior(band.prior, *limits) for band in bands)]
@@ -59,7 +62,7 @@ def unknowns(dynamics: Dynamics, experiments: int, frozen: Mapping[str, np.ndarr
     for network in dynamics.networks.values():
         shared.append(network.groups + len(priors))
         priors += term_priors(network, system.spatial)
-    shared.append(np.zeros(len(system.fitted)))
+    shared.append(np.zeros(len(system.fitted), int))
     movable = np.repeat([name not in frozen for name in dynamics.begins], dynamics.kernel_sizes)
     return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)
 

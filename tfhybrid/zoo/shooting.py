@@ -59,7 +59,7 @@ class Shooting(Problem):
         if isinstance(start, ODESolution):
             super().__init__(readings, layout, np.append(start.shared, start.local), start.aside)
             self.variances, self.stiff = start.variances, start.stiff
-            self._frame(start.constants)
+            self.set_constants(start.constants)
         else:
             super().__init__(
                 readings, layout, np.append(start, np.zeros(layout.local.size)), study.spikes
@@ -151,7 +151,7 @@ class Shooting(Problem):
                 yield from self._release()
                 if error < np.nan_to_num(self._relative_error(), nan=np.inf):
                     self.point, self.variances, constants = first
-                    self._frame(np.asarray(constants))
+                    self.set_constants(np.asarray(constants))
         except GeneratorExit:
             self._follow(None)
             raise
@@ -190,9 +190,9 @@ class Shooting(Problem):
     def _scale(self, states: np.ndarray) -> None:
         assert self.scaling is not None
         self._ranges = np.ptp(states, axis=0)
-        self._frame(self.scaling.constants(states))
+        self.set_constants(self.scaling.constants(states))
 
-    def _frame(self, constants: np.ndarray) -> None:
+    def set_constants(self, constants: np.ndarray) -> None:
         self.constants = tf.constant(constants)
         self.unknowns = replace(self.unknowns, penalty=penalty(self.dynamics, constants))
         self.refresh()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from tfhybrid.analysis.bands import shared_variance
+from tfhybrid.analysis import bands
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError
@@ -15,11 +15,19 @@ from tfhybrid.zoo.plan import Plan
 from tfhybrid.zoo.scaling import known_constants, sizes_in
 from tfhybrid.zoo.study import first_values, state_readings
 
+_MOST_DIRECTIONS, _OF_PREDICTIONS = 2, 0.1
+# For more derivatives than this, compiling a program without them is quicker.
+_WORTH_COMPILING = 5_000_000
+
 
 def simulate(
-    dynamics: Dynamics, timeline: Timeline, results: ODEResults | None, with_bands: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the outputs `[rows, outputs]` and their variances, which are 0 without bands.
+    dynamics: Dynamics,
+    timeline: Timeline,
+    results: ODEResults | None,
+    with_bands: bool,
+    shared: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the outputs and the two ends of their intervals, `[3, rows, outputs]`.
 
     `results` is None for a model that has nothing to fit.
     """
@@ -30,7 +38,10 @@ def simulate(
         sizes = sizes_in(system, timeline, timeline.readings)
         shared, constants = np.zeros(0), known_constants(system, sizes)
     else:
-        shared, constants = results.solution.shared, results.solution.constants
+        shared, constants = (
+            results.solution.shared if shared is None else shared,
+            results.solution.constants,
+        )
     point = np.append(shared, np.zeros(len(starts) * dynamics.local))
     picks = plan.picks(timeline.node_of_row[:, None], np.arange(len(system.outputs)))
     derivatives = with_bands and dynamics.shared > 0
@@ -43,10 +54,29 @@ def simulate(
         place = timeline.where(timeline.node_of_row[failed].min())
         raise InputError(f"The equations cannot be integrated to {place}: {cause}.")
     if results is None or not derivatives:
-        return values, np.zeros_like(values)
-    variance = shared_variance(slopes[..., : dynamics.shared], results.posterior.shared)
+        return np.array([values] * 3)
+    loadings = slopes[..., : dynamics.shared] @ results.posterior.shared.T
     in_departures = slopes[..., dynamics.shared + len(system.free) :]
-    return values, variance + in_departures**2 @ results.spreads
+    variance = np.sum(loadings**2, axis=-1) + in_departures**2 @ results.spreads
+    lower, upper = bands.interval(values, variance)
+    # Near a tipping point the slopes say too little, so the likeliest ways to be wrong are run too.
+    for direction in _leading(loadings) @ results.posterior.shared:
+        for sign in (-bands.QUANTILE, bands.QUANTILE):
+            moved = np.append(shared + sign * direction, point[len(shared) :])
+            other = plan.run(moved, constants, picks, stiff, rows.size < _WORTH_COMPILING)[0][
+                ..., 0
+            ]
+            lower, upper = np.fmin(lower, other), np.fmax(upper, other)
+    return np.array([values, lower, upper])
+
+
+def _leading(loadings: np.ndarray) -> np.ndarray:
+    """Return the unit directions of the posterior along which most predictions are in doubt."""
+    flat = loadings.reshape(-1, loadings.shape[-1])
+    lengths = np.linalg.norm(flat, axis=1)
+    flat = flat[lengths > 0] / lengths[lengths > 0, None]
+    weights, axes = np.linalg.eigh(flat.T @ flat)
+    return axes.T[weights > _OF_PREDICTIONS * len(flat)][-_MOST_DIRECTIONS:]
 
 
 def _starts(system: System, timeline: Timeline) -> np.ndarray:

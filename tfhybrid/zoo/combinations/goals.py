@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.analysis import ranking
-from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.errors import InputError, listing, suggest, whole
 from tfhybrid.zoo.combinations.dose_axes import DoseAxes
 from tfhybrid.zoo.combinations.learner import Learner, Levels
 
@@ -147,14 +147,6 @@ class Goal:
     def _difference(self, reference: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         other = self._spared or self._target
         return self._sign * (_comparable(other, reference) - _comparable(self._target, target))
-
-
-def whole(name: str, value: Any, most: float = np.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"`{name}` must be a whole number above 0, got {value!r}.")
-    if value > most:
-        raise InputError(f"`{name}` can be at most {most:,}, got {value:,}.")
-    return int(value)
 
 
 def _comparable(learner: Learner, fraction: tf.Tensor) -> tf.Tensor:

@@ -30,6 +30,12 @@ class FieldResults(Results):
     def __init__(self, problem: FieldProblem) -> None:
         super().__init__(problem.dynamics, problem.study, problem.solution(), problem)
 
+    def reposed(self, dynamics: Dynamics, solution: FieldSolution) -> FieldProblem:
+        given = dynamics, self.study, self.problem.frozen, solution
+        if isinstance(self.problem, OneStep):
+            return OneStep(*given, self.problem.pairs, solution.stops)
+        return Rollout(*given, solution.stops)
+
     @property
     def predictor(self) -> Predictor:
         """Laws that were learned in one step belong to the frames' own grid, so they keep it."""
@@ -74,7 +80,7 @@ class FieldResults(Results):
             found[timeline.node_of_row[rows]] = values
         return found
 
-    def reached(self, name: str) -> np.ndarray:
+    def _reached(self, name: str) -> np.ndarray:
         given = self._frames
 
         def unknowns() -> tuple[Any, Any]:
@@ -84,7 +90,17 @@ class FieldResults(Results):
 
         return frames.arguments(self.study.system, name, given, unknowns)
 
-    def findings(self) -> list[Finding]:
+    @property
+    def channels(self) -> list[str]:
+        """One-step training has no noise to name: its residuals are the stencil's errors."""
+        outputs = (
+            np.unique(self.study.sites[1])
+            if isinstance(self.problem, Rollout)
+            else np.zeros(0, int)
+        )
+        return [self.system.outputs[index] for index in outputs]
+
+    def misfits(self) -> list[Finding]:
         study, timeline, readings = self.study, self.study.timeline, self.study.readings
         node, output = study.sites
         aside = np.zeros(len(node), bool)
