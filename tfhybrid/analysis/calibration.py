@@ -13,6 +13,8 @@ from tfhybrid.training.posterior import Posterior
 _LEAST_FREEDOM = 0.5
 # A direction is left to the prior if the readings give less than this share of its precision.
 _INFORMED = 1e-3
+# So many experiments show their own errors well enough, drift included.
+_ENOUGH_EXPERIMENTS = 10
 
 
 class Calibration(NamedTuple):
@@ -42,10 +44,15 @@ def calibrate(linear: Linearised) -> Calibration:
         if found := error_models.variance_by_size(linear, channel):
             sizes[linear.used & (linear.problem.readings.channel == channel)] = found[0]
     covariance = _cover(covariance, given.slopes.T @ (given.slopes * sizes[:, None]))
-    if drift := error_models.drift(linear, given):
-        covariance = _cover(covariance, drift.white * sampling + drift.shared)
+    drift, between = (
+        error_models.drift(linear, given),
+        error_models.between_experiments(linear, given),
+    )
+    if drift:
         local += drift.local
-    if (between := error_models.between_experiments(linear, given)) is not None:
+        if between is None or len(linear.coupling) < _ENOUGH_EXPERIMENTS:
+            covariance = _cover(covariance, drift.white * sampling + drift.shared)
+    if between is not None:
         covariance = _cover(covariance, between)
 
     whole = np.eye(len(factor)) + axes[:, informed] @ (covariance - sampling) @ axes[:, informed].T

@@ -12,7 +12,7 @@ from tfhybrid.errors import listing
 
 # An unknown is confounded if its deviation is this share of its size, and this many times what it
 # would be if all the others were known.
-_VAGUE, _INFLATED = 0.3, 30.0
+_VAGUE, _INFLATED = 0.3, 10.0
 # Unknowns are named together if they are this closely correlated.
 _RELATED = 0.5
 # A parameter whose free weight, a logarithm, is in this much doubt has no effect on the data.
@@ -23,6 +23,8 @@ _LEAST_NOISE = 1e-3
 # A parameter is on its bound if it has come this share of the way from its guess, and the data
 # cannot tell what is left from nothing.
 _NEAR_BOUND = 0.05
+# Terms are given this many times their starting freedom: a prior is no way to separate them.
+_WIDER = 3.0
 _HELD = 1e30
 
 
@@ -40,7 +42,7 @@ def findings(linear: Linearised, unknowns: Sequence[Unknown]) -> list[Finding]:
     layout = linear.problem.unknowns
     starts = np.array([prior.start for prior in layout.priors])[layout.shared]
     noisier = max(_LEAST_NOISE / linear.problem.relative_noise().min(), 1.0)
-    precision = np.minimum(linear.precision, starts**-2) * noisier**2
+    precision = np.minimum(linear.precision, (_WIDER * starts) ** -2) * noisier**2
     factor = linear.solve(precision).factor * noisier
 
     def alone(unknown: Unknown) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfhybrid.equations.parser import Expression
 from tfhybrid.equations.rewriting import argument_names, substituted
+from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import FUNCTIONS, Call, Name, Node, Number, names, walk
 from tfhybrid.errors import InputError
 from tfhybrid.layers.formula_term import SLOTS
@@ -58,6 +59,7 @@ class Law(NamedTuple):
     argument: int = 0  # the one that is `x`
     own: bool = False  # a user's, whose letters say nothing
     fixed: tuple[str, ...] = ()  # parameters that stay 0
+    capacity: float | None = None  # the value of `K`, if the equations give it
 
     def __call__(self, values: Any, points: np.ndarray, size: float) -> np.ndarray:
         """Evaluate at points `[count, arguments]`. Each of the `values` broadcasts with them."""
@@ -89,6 +91,22 @@ def library(positive: np.ndarray, zero: bool) -> Iterator[Law]:
             repeats = text in _SAME_WITH_CONSTANT
             yield from [law._replace(fixed=("c",))] * (not (zero and repeats))
             yield from [law] * (not (zero or repeats))
+
+
+def norton_simon(system: System, term: str) -> Iterator[Law]:
+    """Yield a kill in proportion to the growth, if that is logistic with a known capacity."""
+    numbers = {name: Number(value) for name, value in system.known.items()}
+    law = _law("norton_simon", f"c + {dict(LIBRARY)['norton_simon']}")._replace(fixed=("c",))
+    for index, x in enumerate(substituted(a, numbers) for a in system.calls(term)[0].arguments):
+        for node in (n for rate in system.rates.values() for n in walk(substituted(rate, numbers))):
+            match node:
+                case Call("-", (Number(1.0), Call("/", (share, Number(capacity))))) if share == x:
+                    pass
+                case Call("-", (Number(1.0), share)) if share == x:
+                    capacity = 1.0
+                case _:
+                    continue
+            yield law._replace(argument=index, arguments=(index,) * 3, capacity=capacity)
 
 
 def library_formulas() -> tuple[Node, ...]:

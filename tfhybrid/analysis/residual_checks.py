@@ -8,6 +8,7 @@ from scipy import special
 from tfhybrid.analysis import error_models
 from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.analysis.linearised import Linearised
+from tfhybrid.errors import listing
 
 # Below this relative noise, residuals are the solver's and the network's own errors.
 _EXACT = 2e-3
@@ -15,7 +16,7 @@ _EXACT = 2e-3
 _MISJUDGED = 5.0
 _ALL_OF_ONE_KIND = 0.02
 # An experiment stands out if it is missed by this many times as much as the others. Where those
-# differ among themselves too, it must be beyond this chance.
+# differ among themselves too, that holds for the worst of them, and it must be beyond this chance.
 _STANDS_OUT, _FALSE_ALARM, _PERSISTENT = 4.0, 0.005, 0.3
 _FEWEST_EXPERIMENTS, _MOST_LISTED = 4, 5
 
@@ -68,7 +69,8 @@ def outlying_experiments(linear: Linearised, labels: Sequence[str]) -> list[Find
         follows = kept[1:] & (np.diff(linear.problem.readings.series) == 0)
         limit = _STANDS_OUT
         if np.sum((residuals[1:] * residuals[:-1])[follows]) > _PERSISTENT * usual * follows.sum():
-            limit = max(limit, -special.stdtrit(others - 1, _FALSE_ALARM / (2 * len(labels))))
+            chance = -special.stdtrit(others - 1, _FALSE_ALARM / (2 * len(labels)))
+            limit = max(chance, _STANDS_OUT * np.sqrt(np.nanmax(misses(residuals, kept)) / usual))
         # One that the others say little about is missed once it is left out, and is no outlier.
         far = (misses(residuals, out) > limit**2 * usual) & (
             misses(linear.residuals, out) > _STANDS_OUT * usual
@@ -77,8 +79,8 @@ def outlying_experiments(linear: Linearised, labels: Sequence[str]) -> list[Find
     if not found:
         return []
     message = (
-        f"Experiment(s) {', '.join(repr(labels[i]) for i in found)} are missed by far more than "
-        "the rest, and pull the fit toward them. Check their doses and labels; then drop them, or let "
-        "a parameter differ with `per_experiment`."
+        f"Experiment(s) {listing(labels[i] for i in found)} are missed by far more than the rest, "
+        "and pull the fit toward them. Check their doses and labels; then drop them, or let a "
+        "parameter differ with `per_experiment`."
     )
     return [Finding("outliers", message)]

@@ -49,6 +49,12 @@ class Curve:
         root = np.linalg.qr(np.vstack([loadings.T, loose * np.eye(len(points))]), mode="r")
         self._whitening = linalg.solve_triangular(root, np.eye(len(points)))
 
+    @property
+    def free_score(self) -> float:
+        """The score of a free value at each point, of about the term's size."""
+        precision = np.eye(len(self.points)) + self.size**2 * self._whitening @ self._whitening.T
+        return -0.5 * (np.linalg.slogdet(precision)[1] + np.sum((self.values / self.size) ** 2))
+
     def of(self, law: Law, values: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
         """Return a law's values, less those at the zero."""
         points, size = self.points if points is None else points, self.sizes[law.argument]
@@ -138,7 +144,7 @@ class Curve:
             "r": (0, _RATE / span, 0),
             "h": (1.5, _LOG_EXPONENT, 1),
         }
-        return priors[name[0]]
+        return (law.capacity, 0, 0) if name == "K" and law.capacity else priors[name[0]]
 
 
 def _values(places: np.ndarray, weights: np.ndarray) -> np.ndarray:

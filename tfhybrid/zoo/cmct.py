@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfhybrid.analysis import bands, diagnosis
 from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.analysis.forms import Candidates
 from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.wells import Wells
 from tfhybrid.equations.description import CombinationDescription
@@ -90,10 +91,16 @@ class CMCT(TableModel):
     def term(self, name: str, doses: Any, response: str | None = None) -> pd.DataFrame:
         """Return the response to one drug alone: `value`, `lower`, `upper` and `supported`."""
         drugs, learner = self.description.drugs, self._fitted().learner(response)
-        if name not in drugs:
-            raise InputError(f"{name!r} is not one of the drugs. {suggest(str(name), drugs)}")
-        wells = self._wells(dict.fromkeys(drugs, 0) | {name: np.ravel(doses)}).doses
+        wells = self._wells(
+            dict.fromkeys(drugs, 0) | {drugs[self._drug(name)]: np.ravel(doses)}
+        ).doses
         return results.predicted(learner, wells).assign(supported=learner.axes.doubt(wells) == 0)
+
+    def closed_forms(
+        self, name: str, candidates: Candidates = (), response: str | None = None
+    ) -> pd.DataFrame:
+        """Return formulas for the response to one drug alone: `law`, `formula`, `probability`."""
+        return results.closed_forms(self._fitted().learner(response), self._drug(name), candidates)
 
     def estimates(self) -> pd.DataFrame:
         """Return each drug's effect and each pair's synergy at the highest doses, as in `rank`."""
@@ -112,7 +119,8 @@ class CMCT(TableModel):
             fit.learners.items(), fit.wells.readings().T, strict=True
         ):
             found += results.findings(name, learner, readings)
-        return found
+            found += results.inseparable(learner, self.description.drugs)
+        return list(dict.fromkeys(found))
 
     def rank(
         self,
@@ -286,6 +294,11 @@ class CMCT(TableModel):
         if self._fit is None:
             raise InputError("The model has not been fitted. Call `fit` first.")
         return self._fit
+
+    def _drug(self, name: str) -> int:
+        if name not in (drugs := self.description.drugs):
+            raise InputError(f"{name!r} is not one of the drugs. {suggest(str(name), drugs)}")
+        return drugs.index(name)
 
     def _goal(self, by: str, response: str | None, spare: str | None, highest: bool) -> Goal:
         fit = self._fitted()

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import tensorflow as tf
 
 from tfhybrid.analysis import diagnosis
 from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.analysis.forms import Candidates
 from tfhybrid.analysis.support import Extrapolation
 from tfhybrid.data.files import Table, as_frame
 from tfhybrid.data.timeline import Timeline, build_timeline
@@ -100,9 +100,7 @@ class EquationModel(TableModel):
         points = term_points(self.system, name, arguments)
         return self._fit_results().term(name, points)
 
-    def closed_forms(
-        self, name: str, candidates: Mapping[str, str] | Sequence[str] | str = ()
-    ) -> pd.DataFrame:
+    def closed_forms(self, name: str, candidates: Candidates = ()) -> pd.DataFrame:
         """Return formulas for a hidden term, best first: `law`, `formula` and `probability`.
 
         The law `"network"` stands for none of them. `candidates` are your own formulas, in `x` or

@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from tfhybrid.analysis import laws
+from tfhybrid.analysis.forms import Form
 from tfhybrid.equations.parser import Expression
 from tfhybrid.equations.rewriting import as_text, inlined, substituted
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, Node
 from tfhybrid.errors import InputError, listing
-from tfhybrid.zoo.closed_forms import Form
 
 _HOLD_EXPRESSIONS = ("equations", "observed", "initial", "boundaries")
 

@@ -100,8 +100,8 @@ class Results(abc.ABC):
     def extrapolations(self, timeline: Timeline, outputs: np.ndarray) -> list[str]:
         """Say where a simulation `[rows, outputs]` relies on a term beyond what was fitted."""
         system, said, node = self.system, [], timeline.node_of_row
-        place = [timeline.columns.numbers("x")] if system.spatial else []
-        given = [timeline.time[node], *place, *timeline.inputs[node].T, *outputs.T]
+        x = [timeline.columns.numbers("x")] if system.spatial else []
+        given = [timeline.time[node], *x, *timeline.inputs[node].T, *outputs.T]
         values = dict(
             zip((*system.coordinates, *system.inputs, *system.states), given, strict=False)
         )

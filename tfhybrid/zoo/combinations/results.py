@@ -6,16 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfhybrid.analysis import bands, diagnosis, formulas
+from tfhybrid.analysis import bands, diagnosis, forms, laws, textbook
 from tfhybrid.analysis.diagnosis import Finding
+from tfhybrid.analysis.forms import Candidates, Form
+from tfhybrid.analysis.screening import Curve
 from tfhybrid.data.wells import Wells
-from tfhybrid.errors import InputError
+from tfhybrid.errors import InputError, listing
 from tfhybrid.zoo.combinations.goals import Goal
 from tfhybrid.zoo.combinations.learner import Learner
 
 # A miss is a poor fit if it is this many times the scatter of replicates, and this share of the
 # control. Fewer replicates than the last figure do not show their scatter.
 _OVER_NOISE, _OF_CONTROL, _FEWEST_REPLICATES = 2.0, 0.03, 5
+_FEWEST_DOSES = 4
 
 
 def predicted(learner: Learner, doses: np.ndarray) -> pd.DataFrame:
@@ -45,6 +48,33 @@ def estimates(learner: Learner, drugs: Sequence[str]) -> pd.DataFrame:
             columns = np.column_stack([value, *bands.interval(value, variance)])
             parts.append(pd.DataFrame(columns, names, ["value", "lower", "upper"]))
     return pd.concat(parts)
+
+
+def closed_forms(learner: Learner, drug: int, candidates: Candidates) -> pd.DataFrame:
+    """Fit laws to a drug's denoised responses. `network` is a free value at each of its doses."""
+    doses = np.append(0, learner.axes.knots[drug])[:, None]
+    if len(doses) < _FEWEST_DOSES:
+        raise InputError(f"A dose response needs {_FEWEST_DOSES - 1} doses above 0, or more.")
+    scale, (mean, variance) = (
+        learner.screen.scale,
+        learner.moments(doses * np.eye(len(learner.axes.count))[drug]),
+    )
+    curve = Curve(doses, scale.response(mean), np.diag(np.sqrt(variance) * scale.slope(mean)), None)
+    guesses = [curve.polished(curve.guess(law)) for law in laws.library(np.ones(1, bool), False)]
+    guesses += map(curve.own_guess, forms.users_laws(candidates, 1))
+    found = forms.distinct(Form.of(curve, guess, guess.score) for guess in guesses)
+    return forms.ranking(found, curve.free_score)
+
+
+def inseparable(learner: Learner, drugs: Sequence[str]) -> list[Finding]:
+    """Report drugs that are never given apart."""
+    _, kind, counts = np.unique(learner.screen.doses > 0, False, True, True, axis=1)
+    groups = (listing(itertools.compress(drugs, kind == own)) for own in np.flatnonzero(counts > 1))
+    advice = "Add wells of each alone, or keep one of their columns."
+    return [
+        Finding("unidentifiable", f"The drugs {group} are never given apart. {advice}")
+        for group in groups
+    ]
 
 
 def findings(name: str, learner: Learner, readings: np.ndarray) -> list[Finding]:
@@ -81,7 +111,7 @@ def comparison(learner: Learner, wells: Wells, readings: np.ndarray) -> pd.DataF
     doses, readings = wells.doses[held_out], readings[held_out]
     own, others = (
         predicted(learner, doses),
-        formulas.textbook(screen.doses, screen.fractions, doses),
+        textbook.predictions(screen.doses, screen.fractions, doses),
     )
     errors = others.apply(screen.scale.response).assign(model=own["value"]).sub(readings, axis=0)
     order, width = np.count_nonzero(doses, axis=1), own["upper"] - own["lower"]

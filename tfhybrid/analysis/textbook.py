@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 
-def textbook(doses: np.ndarray, fractions: np.ndarray, wanted: np.ndarray) -> pd.DataFrame:
+def predictions(doses: np.ndarray, fractions: np.ndarray, wanted: np.ndarray) -> pd.DataFrame:
     """Predict the `wanted` doses from the mean readings of some wells; NaN where one is missing.
 
     `bliss` is the product of the singles. `pairs` is the product of the pairs to the power
