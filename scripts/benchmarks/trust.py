@@ -108,7 +108,7 @@ def left_out(arguments):
             preset, *model.diagnose(), scores.round(3), scores.mean().round(3), sep="\n", flush=True
         )
     table = pd.read_csv(arguments.data / "parp-inhibitor/OVCAR3-intermittent.csv")
-    new = model.simulate(table)
+    new = model.simulate(table, skip_empty=True)
     later = (table["time"] > table["time"].min()) & table["N"].notna()
     schedule = table.groupby("experiment")["C"].transform(lambda c: str(c.tolist()))
     group = table.groupby([schedule, "time"]).ngroup()[later].to_numpy()

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from problems import CAPACITY, RATE, free, kinds, logistic, logistic_model, value
+from scipy import stats
 
 from tfhybrid.zoo import UDE, UPINN
 
@@ -49,7 +50,10 @@ def test_a_scan_that_reads_zero_is_left_out_and_named(noise):
     clean.fit(table.assign(N=table["N"].mask(failed)), verbose=0)
     struck.fit(table.assign(N=table["N"].mask(failed, 0)), verbose=0)
     assert value(struck, "r") == pytest.approx(value(clean, "r"), rel=1e-3)
-    assert "N = 0 at time 40 in 4 experiments" in struck.diagnose()[-1].message
+    assert (
+        "N = 0 at time 40 in 4 experiments"
+        in struck.diagnose()[kinds(struck).index("outliers")].message
+    )
 
 
 def test_zeros_among_small_counts_are_real():
@@ -84,7 +88,9 @@ def test_lognormal_errors_are_those_of_a_line_through_the_logarithms():
     model.fit({"time": time, "N": np.exp(logs)}, verbose=0)
     rate, lower, upper = model.estimates().loc["r"]
     assert rate == pytest.approx(slope, rel=2e-3)
-    assert (upper - lower) / 2 / 1.96 == pytest.approx(covariance[0, 0] ** 0.5, rel=0.05)
+    assert (upper - lower) / 2 / stats.t.ppf(0.975, 23) == pytest.approx(
+        covariance[0, 0] ** 0.5, rel=0.05
+    )
 
 
 def test_a_threshold_between_two_doses_is_not_smoothed_away():

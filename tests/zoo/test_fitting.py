@@ -14,6 +14,7 @@ from problems import (
     solve,
     value,
 )
+from scipy import stats
 from scipy.optimize import curve_fit
 
 from tfhybrid import InputError
@@ -97,7 +98,7 @@ def test_error_bars(kind):
             .estimates()
             .loc["r"]
         )
-        errors.append((rate["upper"] - rate["lower"]) / 3.92)
+        errors.append((rate["upper"] - rate["lower"]) / 2 / stats.t.ppf(0.975, 19))
     assert np.mean(errors) == pytest.approx(4.5e-4, rel=0.12)
 
 
@@ -140,7 +141,7 @@ def test_confounded_parameters_still_predict():
 def test_a_bound_holds():
     model = UDE({"N": "r*N*(1 - N/1e5)"}, parameters={"r": free(0.01, max=0.02)})
     assert 0.01999 < value(fitted(model, logistic_table()), "r") <= 0.02
-    assert kinds(model) == ["poor_fit"]
+    assert kinds(model) == ["poor_fit", "on_bound"]
 
 
 def test_a_stiff_fit():
@@ -245,5 +246,7 @@ def test_intervals_match_scipys():
     )
     np.testing.assert_allclose(found["value"], best, rtol=1e-5)
     np.testing.assert_allclose(
-        found["upper"] - found["value"], 1.96 * np.diag(covariance) ** 0.5, rtol=1e-3
+        found["upper"] - found["value"],
+        stats.t.ppf(0.975, 59) * np.diag(covariance) ** 0.5,
+        rtol=1e-3,
     )

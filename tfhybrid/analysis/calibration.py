@@ -49,11 +49,11 @@ def calibrate(linear: Linearised) -> Calibration:
         error_models.between_experiments(linear, given),
     )
     if drift:
-        local += drift.local
-        if between is None or len(linear.coupling) < _ENOUGH_EXPERIMENTS:
-            covariance = _cover(covariance, drift.white * sampling + drift.shared)
-    if between is not None:
-        covariance = _cover(covariance, between)
+        local += drift.belief * drift.local
+        if not between or between[1] < 1 or len(linear.coupling) < _ENOUGH_EXPERIMENTS:
+            covariance = _cover(covariance, drift.white * sampling + drift.shared, drift.belief)
+    if between:
+        covariance = _cover(covariance, *between)
 
     whole = np.eye(len(factor)) + axes[:, informed] @ (covariance - sampling) @ axes[:, informed].T
     shared = np.linalg.qr(np.vstack([np.linalg.cholesky(whole).T @ factor, step]), mode="r")
@@ -64,7 +64,7 @@ def calibrate(linear: Linearised) -> Calibration:
     return Calibration(posterior, float(inflation))
 
 
-def _cover(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return a covariance that is at least each of two in every direction."""
+def _cover(first: np.ndarray, second: np.ndarray, belief: float = 1.0) -> np.ndarray:
+    """Return a covariance that, with full belief in the second, is at least each of the two."""
     excess, axes = np.linalg.eigh(second - first)
-    return first + axes * np.maximum(excess, 0) @ axes.T
+    return first + belief * axes * np.maximum(excess, 0) @ axes.T

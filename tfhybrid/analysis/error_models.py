@@ -16,13 +16,15 @@ _ALONG, _ACROSS = 16, 6
 # Its spectrum falls off beyond one of these wave numbers, and peaks at one of these heights over
 # the noise.
 _CORNERS, _HEIGHTS = np.array([0.7, 2.0, 5.0, 20.0]), np.geomspace(1, 3e4, 14)
-# Drift is allowed for once its log Bayes factor passes this.
-_DRIFT_EVIDENCE = 0.5
-# Experiments differ if their pulls on the estimates are this many deviations beyond chance.
-_DIFFERENT, _FEWEST_EXPERIMENTS = 1.5, 3
+# Belief in drift rises from 0 to 1 between these log Bayes factors; and in a difference between
+# experiments as their pulls on the estimates go between so many deviations beyond chance.
+_DRIFT_EVIDENCE, _DIFFERENT = (0.5, 3.0), (1.5, 3.5)
+_FEWEST_EXPERIMENTS = 3
 _MOST_LEVERAGE = 0.99
 # Noise depends on the size otherwise than stated if that gains this much log likelihood.
 _SIZE_EVIDENCE = 8.0
+# That hardly matters if the noise is less than this share of the squared residuals.
+_OF_RESIDUALS = 0.25
 _SHARES = special.expit(np.linspace(-8, 8, 17))
 
 
@@ -40,6 +42,7 @@ class Drift(NamedTuple):
     shared: np.ndarray  # [directions, directions]
     local: np.ndarray  # [blocks, local, local], where the local posterior's variance is 1
     white: float  # the variance of the rest of the noise
+    belief: float
 
 
 def drift(linear: Linearised, given: Projected) -> Drift | None:
@@ -69,17 +72,20 @@ def drift(linear: Linearised, given: Projected) -> Drift | None:
             whites.append(max(rest, np.finfo(float).eps))
             volume = np.log1p(signal).sum() + np.linalg.slogdet(left)[1]
             logs.append(-0.5 * (volume + linear.freedom * np.log(whites[-1])))
-    if not special.logsumexp(logs) - np.log(len(logs)) > _DRIFT_EVIDENCE:
+    belief = np.interp(special.logsumexp(logs) - np.log(len(logs)), _DRIFT_EVIDENCE, [0, 1])
+    if not belief > 0:
         return None
     chance = special.softmax(logs)
     spectra = np.reshape(whites, (len(shapes), -1, 1)) * _HEIGHTS[:, None] * shapes[:, None]
     spectrum = np.exp(chance @ np.log(spectra).reshape(len(chance), -1))
     flat = (shared * np.sqrt(spectrum)[:, None]).reshape(len(shared) * len(spectrum), -1)
-    return Drift(flat.T @ flat, local.mT @ (local * spectrum[:, None]), float(chance @ whites))
+    return Drift(
+        flat.T @ flat, local.mT @ (local * spectrum[:, None]), float(chance @ whites), belief
+    )
 
 
-def between_experiments(linear: Linearised, given: Projected) -> np.ndarray | None:
-    """Return the covariance that the experiments' own pulls show, whatever causes them.
+def between_experiments(linear: Linearised, given: Projected) -> tuple[np.ndarray, float] | None:
+    """Return the covariance that the experiments' own pulls show, and the belief in it.
 
     This is the cluster-robust estimate of Bell and McCaffrey, widened to Student's interval.
     """
@@ -95,12 +101,12 @@ def between_experiments(linear: Linearised, given: Projected) -> np.ndarray | No
     spread, directions = np.linalg.eigh(covariance)
     each = np.einsum("de,bde->be", directions, shares @ directions)
     count = np.maximum(each.sum(axis=0) ** 2 / np.sum(each**2, axis=0), _FEWEST_EXPERIMENTS)
-    overall = (np.trace(covariance) - gains.sum()) / np.sqrt(2 * np.sum(gains**2))
-    chance = (1 + np.sqrt(len(spread) / count[-1])) ** 2 + _DIFFERENT / np.sqrt(count[-1])
-    if overall < _DIFFERENT and spread[-1] < chance:
-        return None
+    terms = gains.sum() ** 2 / np.sum(gains**2)
+    overall = special.chdtrc(terms, terms * np.trace(covariance) / gains.sum())
+    single = special.chdtrc(count[-1] + len(spread) - 1, count[-1] * spread[-1]) * len(spread)
+    belief = np.interp(-special.ndtri(min(overall, single, 0.5)), _DIFFERENT, [0, 1])
     student = (special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)) ** 2
-    return directions * (spread * student) @ directions.T
+    return (directions * (spread * student) @ directions.T, belief) if belief > 0 else None
 
 
 def variance_by_size(linear: Linearised, channel: int) -> tuple[np.ndarray, float] | None:
@@ -120,6 +126,8 @@ def variance_by_size(linear: Linearised, channel: int) -> tuple[np.ndarray, floa
     if not follows.size or not size.any():
         return None
     squares = (residuals[follows + 1] - residuals[follows]) ** 2
+    if squares.mean() / 2 < _OF_RESIDUALS * np.mean(residuals**2):
+        return None
     shapes = (_SHARES[:, None] + (1 - _SHARES[:, None]) * size**2 / np.mean(size**2)) / stated**2
     shapes = np.vstack([np.ones(len(size)), shapes])
     expected = shapes[:, follows] + shapes[:, follows + 1]

@@ -105,10 +105,9 @@ def _band(predicted: pd.DataFrame, title: object, name: str) -> np.ndarray:
 
 def _logs(columns: np.ndarray) -> np.ndarray:
     """Take readings, predictions and their ends to logarithms. A reading of 0 has none."""
-    reading, value, lower, upper = columns
-    with np.errstate(divide="ignore", invalid="ignore"):
-        logs = np.log([np.where(reading > 0, reading, np.nan), value])
-        return np.vstack([logs, logs[1] + (np.array([lower, upper]) - value) / value])
+    logs = np.log(np.maximum(columns, np.finfo(float).tiny))
+    logs[0, columns[0] <= 0] = np.nan
+    return logs
 
 
 def _table(found: dict[tuple[str, str], dict[str, float]]) -> pd.DataFrame:
