@@ -111,7 +111,9 @@ def recovery_map(_):
         values = errors[name].unstack().to_numpy()
         image = axes.imshow(values, "YlOrRd", LogNorm(0.1, 100), origin="lower", aspect="auto")
         for (row, column), value in np.ndenumerate(values):
-            axes.text(column, row, f"{value:.2g}", ha="center", va="center")
+            axes.text(
+                column, row, f"{value:.2g}", ha="center", va="center", color="kw"[int(value > 10)]
+            )
         axes.set(xticks=range(5), xticklabels=counts, xlabel="samples", yticks=[])
     panels[1, 0].set(
         yticks=range(5), yticklabels=[f"{100 * n:g}" for n in noises], ylabel="noise (%)"

@@ -44,10 +44,8 @@ def calibrate(linear: Linearised) -> Calibration:
         if found := error_models.variance_by_size(linear, channel):
             sizes[linear.used & (linear.problem.readings.channel == channel)] = found[0]
     covariance = _cover(covariance, given.slopes.T @ (given.slopes * sizes[:, None]))
-    drift, between = (
-        error_models.drift(linear, given),
-        error_models.between_experiments(linear, given),
-    )
+    drift = error_models.drift(linear, given)
+    between = error_models.between_experiments(linear, given)
     if drift:
         local += drift.belief * drift.local
         if not between or between[1] < 1 or len(linear.coupling) < _ENOUGH_EXPERIMENTS:

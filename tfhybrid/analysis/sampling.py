@@ -62,7 +62,7 @@ def draws(linear: Linearised, count: int, seed: int) -> tuple[np.ndarray, float]
             seed=(seed, 0),
         )
 
-    chain = np.asarray(run())[:, : len(factor)]
+    chain = np.asarray(run.get_concrete_function()())[:, : len(factor)]
     centred = chain - chain.mean(axis=0)
     squares = np.sum(centred**2, axis=0) + np.finfo(float).tiny
     memory = np.clip(1 - np.sum(np.diff(chain, axis=0) ** 2, axis=0) / squares / 2, 0, 1).max()

@@ -22,6 +22,7 @@ from tfhybrid.errors import InputError, whole
 from tfhybrid.layers.right_hand_side import unknown_layers
 from tfhybrid.training.network_problem import assign, flatten
 from tfhybrid.training.progress import Progress
+from tfhybrid.training.stop import Stop
 from tfhybrid.zoo import left_out, storage
 from tfhybrid.zoo.closed_forms import closed_forms
 from tfhybrid.zoo.draws import Draws
@@ -165,8 +166,10 @@ class EquationModel(TableModel):
         """Return what is wrong with the fit; an empty list if nothing is."""
         results = self._fit_results()
         assert self.stop_reason is not None
-        unfinished = diagnosis.not_converged(self.stop_reason)
-        return unfinished + (results.misfits() if unfinished else results.findings())
+        # Short of the optimum, the curvature there says little about what the data can tell.
+        cut_short = self.stop_reason not in (Stop.CONVERGED, Stop.STUCK)
+        found = results.misfits() if cut_short else results.findings()
+        return diagnosis.not_converged(self.stop_reason) + found
 
     def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
         """`predict` on named column vectors, inside a graph."""

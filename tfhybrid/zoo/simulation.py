@@ -17,7 +17,7 @@ from tfhybrid.zoo.study import first_values, state_readings
 
 # The ends of so many directions are run, if each holds this share of the predictions' doubt.
 _MOST_DIRECTIONS, _OF_PREDICTIONS = 2, 0.1
-# A lognormal column's interval is symmetric in the logarithm, unless it is all but 0 beside that.
+# A lognormal column's interval is symmetric in the logarithm, up to this half width.
 _WIDEST_LOG = 20.0
 # For more derivatives than this, compiling a program without them is quicker.
 _WORTH_COMPILING = 5_000_000
@@ -63,9 +63,10 @@ def simulate(
     variance = np.sum(loadings**2, axis=-1) + in_departures**2 @ results.spreads
     lower, upper = bands.interval(values, variance)
     logged = np.array([system.description.noise.get(k) == "lognormal" for k in system.outputs])
-    logged = logged & (values > 0) & (upper - values < _WIDEST_LOG * values)
-    factor = np.exp(np.divide(upper - values, values, out=0 * values, where=logged))
-    lower, upper = np.where(logged, [values / factor, values * factor], [lower, upper])
+    logged = logged & (values > 0)
+    half = np.divide(upper - values, values, out=0 * values, where=logged)
+    factor = np.exp(np.minimum(half, _WIDEST_LOG))
+    lower, upper = np.where(logged, values / factor, lower), np.fmax(upper, values * factor)
     # Near a tipping point the slopes say too little, so the likeliest ways to be wrong are run too.
     for direction in _leading(loadings) @ results.posterior.shared:
         for sign in (-bands.QUANTILE, bands.QUANTILE):
