@@ -38,6 +38,10 @@ def test_the_combinations_example(tmp_path):
     assert model.term("d1", 1)["value"][0] == pytest.approx(1 + np.tanh(1), rel=0.03)
 
 
+def test_the_trust_example(tmp_path):
+    assert model_of("docs/trust.md", tmp_path).closed_forms("G")["law"][0] == "emax"
+
+
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = model_of("README.md", tmp_path)

@@ -21,6 +21,8 @@ from tfhybrid.zoo.fields.table import FieldTable
 from tfhybrid.zoo.results import Results
 from tfhybrid.zoo.solution import FieldSolution
 
+_CHECKED = 16
+
 
 class FieldResults(Results):
     study: FieldStudy
@@ -52,6 +54,10 @@ class FieldResults(Results):
 
     @functools.cached_property
     def outputs(self) -> np.ndarray:
+        return self._outputs_at(np.ones(len(self.study.table.x), bool))
+
+    def _outputs_at(self, wanted: np.ndarray) -> np.ndarray:
+        """Return `[nodes, outputs]`, at least at the `wanted` nodes."""
         table = self.study.table
         placed = ~np.isnan(table.x)
         found = np.full(self.study.timeline.readings.shape, np.nan)
@@ -66,6 +72,7 @@ class FieldResults(Results):
         experiment = timeline.experiment[timeline.node_of_row]
         for index, own in enumerate(kinds):
             rows = (kind[experiment] == index) & ~timeline.empty()[experiment]
+            rows &= wanted[timeline.node_of_row]
             if not rows.any():
                 continue
             part = table
@@ -106,12 +113,26 @@ class FieldResults(Results):
         aside = np.zeros(len(node), bool)
         if isinstance(self.problem, Rollout):
             aside[self.problem.used] = self.solution.aside[: self.problem.used.sum()]
+            outputs = self.outputs
+        else:
+            # A solution that strays shows it in a few frames, and each of a film's costs a step.
+            stop, given = study.table.stop, study.table.first_stop[:-1]
+            checked = np.isin(
+                stop, [*study.spread_stops(_CHECKED), *given, *stop[timeline.changes()]]
+            )
+            outputs, kept = self._outputs_at(checked), checked[node]
+            node, output, aside, readings = (
+                node[kept],
+                output[kept],
+                aside[kept],
+                readings.subset(kept),
+            )
         table = pd.DataFrame(
             {
                 "column": pd.Categorical.from_codes(output, pd.Index(self.system.outputs)),
                 "raw": readings.raw,
                 "value": readings.value,
-                "predicted": readings.linked(self.outputs[node, output]),
+                "predicted": readings.linked(outputs[node, output]),
                 "experiment": readings.block,
                 "time": timeline.time[node],
             }
