@@ -42,6 +42,12 @@ def test_the_trust_example(tmp_path):
     assert model_of("docs/trust.md", tmp_path).closed_forms("G")["law"][0] == "emax"
 
 
+def test_the_schedules_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model_of("docs/schedules.md", tmp_path)
+    assert "optimised" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_the_readme_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = model_of("README.md", tmp_path)

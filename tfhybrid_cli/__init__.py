@@ -23,7 +23,7 @@ def fit(
     max_iterations: Annotated[int | None, typer.Option(min=1, help="Stop early.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show findings only.")] = False,
 ) -> None:
-    """Fit a model, and write model.keras, estimates.csv and fitted.csv."""
+    """Fit a model, and write model.keras, estimates.csv, fitted.csv and report.html."""
     _run("fit", model, data, out, max_iterations, quiet)
 
 
@@ -34,6 +34,38 @@ def simulate(
 ) -> None:
     """Predict a table's experiments, as CSV on standard output."""
     _run("simulate", model, table)
+
+
+@app.command()
+def inspect(
+    data: Annotated[Path, typer.Argument(help="A table, a workbook or an instrument's export.")],
+    model: Annotated[str | None, typer.Option(help="Read it as this model file says.")] = None,
+) -> None:
+    """Show what is read from a file."""
+    _run("inspect", data, model)
+
+
+@app.command()
+def rank(
+    data: Annotated[Path, typer.Argument(help="A SynergyFinder table.")],
+    scale: Annotated[str, typer.Option(help="fraction, percent, percent_inhibition or raw.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    by: Annotated[str, typer.Option(help="effect or synergy.")] = "effect",
+    top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 10,
+    max_drugs: Annotated[int | None, typer.Option(min=1, help="In one combination.")] = None,
+) -> None:
+    """Fit a screen, and rank its drug combinations."""
+    _run("rank", data, scale, out, {"by": by, "top": top, "max_drugs": max_drugs})
+
+
+@app.command()
+def optimize(
+    model: Annotated[Path, typer.Argument(help="A model.keras that `fit` wrote.")],
+    plan: Annotated[Path, typer.Argument(help="A TOML file of schedules and limits.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+) -> None:
+    """Improve a plan's first schedule, and compare it with them all."""
+    _run("optimize", model, plan, out)
 
 
 @app.command()

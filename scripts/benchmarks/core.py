@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import recovery
 import trust
+import workflow
 from isolated import isolated, peak_megabytes
 from real_data import doxorubicin, parp
 
@@ -122,6 +123,7 @@ if __name__ == "__main__":
     every += [combinations.screens, combinations.large_screens]
     every += [trust.coverage, trust.mcmc, trust.planted, trust.left_out, trust.analysis_time]
     every += [recovery.forms, recovery.field_forms, recovery.recovery_map]
+    every += [workflow.files, workflow.schedules]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

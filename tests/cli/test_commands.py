@@ -51,6 +51,7 @@ def test_fit_then_simulate(folder):
         "estimates.csv",
         "fitted.csv",
         "model.keras",
+        "report.html",
     ]
     assert pd.read_csv("out/estimates.csv", index_col="name").loc["r", "value"] == pytest.approx(
         0.03, rel=1e-4
@@ -71,6 +72,49 @@ def test_a_screen_of_combinations(folder):
     np.testing.assert_allclose(predicted, [100, 50, 40, 20], rtol=1e-3)
 
 
+def test_from_an_export_to_an_optimised_schedule(folder):
+    doses = {"B2": 0, "B3": 1, "B4": 4}
+    lines = [
+        "Label: x",
+        "",
+        "\t".join(["Date Time", "Elapsed", *(f"Drug {d} uM ({w})" for w, d in doses.items())]),
+    ]
+    for t in range(9):
+        counts = (100 * np.exp(0.2 * t - 0.1 * d * np.clip(t - 1.5, 0, 3)) for d in doses.values())
+        lines.append("\t".join(map(str, ["noon", t, *counts])))
+    (folder / "plate.txt").write_text("\n".join(lines))
+    (folder / "model.toml").write_text(
+        'equations.N = "(0.2 - k*C)*N"\nparameters.k.guess = 1\n'
+        'inputs = ["C"]\ntable.exposure = [1.5, 4.5]'
+    )
+    (folder / "plan.toml").write_text(
+        'until = 10\ngoal = "mean"\n'
+        'schedules.late = {input = "C", level = 1, time = 6, duration = 2}\n'
+        "schedules.none = []"
+    )
+    commands = (
+        "inspect plate.txt --model model.toml",
+        "fit model.toml plate.txt --out out",
+        "optimize out/model.keras plan.toml --out best",
+    )
+    results = [CliRunner().invoke(app, command) for command in commands]
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert "Incucyte export: 33 rows" in results[0].stdout
+    assert pd.read_csv("out/estimates.csv")["value"][0] == pytest.approx(0.1, rel=1e-4)
+    assert pd.read_csv("best/schedule.csv").loc[0, ["amount", "time"]].tolist() == pytest.approx(
+        [1, 0], abs=1e-2
+    )
+
+
+def test_a_ranking_from_a_synergyfinder_table(folder):
+    rows = [f"1,a,b,{x},{y},{100 / (1 + x) / (1 + y)}" for x in (0, 1, 2) for y in (0, 1)]
+    (folder / "s.csv").write_text("\n".join(["block_id,drug1,drug2,conc1,conc2,response", *rows]))
+    assert CliRunner().invoke(app, "rank s.csv --scale percent --out out").exit_code == 0
+    assert pd.read_csv("out/ranking.csv").loc[0, ["a", "b"]].tolist() == [2, 1]
+    assert CliRunner().invoke(app, "rank s.csv --scale fraction --out out").exit_code == 2
+    assert len(list((folder / "out").iterdir())) == 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -79,6 +123,8 @@ def test_a_screen_of_combinations(folder):
         ("fit data.csv data.csv --out out", "Cannot read the model file"),
         ("fit model.toml fitted.csv --out .", "would overwrite"),
         ("simulate model.toml data.csv", "Cannot load"),
+        ("optimize model.keras model.toml --out out", "unknown key"),
+        ("rank data.csv --scale percent --out out", "no SynergyFinder table"),
     ],
 )
 def test_bad_input_is_one_message(folder, arguments, message):

@@ -1,67 +1,189 @@
 """The commands."""
 
+import contextlib
 import sys
 import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 
 from tfhybrid import zoo
+from tfhybrid.cli.plan import Plan
+from tfhybrid.data.files import as_frame, read_table
+from tfhybrid.data.options import TableOptions
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.report.files import as_csv, staged
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.model_files import read_toml
 from tfhybrid.zoo.table_model import TableModel
 
-_ESTIMATES_SHOWN = 12
+_ROWS_SHOWN = 12
 _DEMO_LAW, _DEMO_NOISE = "norton_simon", 0.03
 
 
 def fit(source: str, data: Path, out: Path, max_iterations: int | None, quiet: bool) -> None:
-    if Path(source).is_file():
-        model = zoo.from_file(source)
-    elif source in zoo.presets():
-        model = zoo.from_preset(source)
-    else:
-        raise InputError(f"{source!r} is no model file or preset. {suggest(source, zoo.presets())}")
-    if data.resolve() in ((out / name).resolve() for name in ("estimates.csv", "fitted.csv")):
-        raise InputError(f"The results would overwrite {data}. Choose another folder for --out.")
+    model = _built(source)
+    sources = [data, *filter(Path.is_file, map(Path, [source, _options(model).plate_map or ""]))]
+    _refuse_overwriting(sources, out, "model.keras", "estimates.csv", "fitted.csv")
     with staged(out) as folder:
         model.fit(data, max_iterations=max_iterations, verbose=int(not quiet))
         estimates = model.estimates()
         model.save(folder / "model.keras")
-        for name, table in (("estimates", estimates.reset_index()), ("fitted", model.fitted())):
-            (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
+        _write(
+            model, folder, {"estimates": estimates.reset_index(), "fitted": model.fitted()}, sources
+        )
     if quiet:
         _warn(model)
         return
     if len(estimates):
-        print(estimates.to_string(max_rows=_ESTIMATES_SHOWN, float_format="{:.4g}".format))
-    print(f"Wrote model.keras, estimates.csv and fitted.csv in {out}.")
+        _show(estimates, max_rows=_ROWS_SHOWN)
+    print(f"Wrote model.keras, estimates.csv, fitted.csv and report.html in {out}.")
 
 
 def simulate(path: Path, table: Path) -> None:
+    model = _loaded(path)
+    # A new table may name its doses' compartments as the fitted one did.
+    frame = read_table(table, compartments=_options(model).compartments)
+    with _warnings():
+        if isinstance(model, EquationModel):
+            predicted = model.simulate(frame, skip_empty=True)
+            _name_skipped(predicted[model.system.states[0]].isna(), predicted)
+        else:
+            predicted = model.simulate(frame)
+    sys.stdout.buffer.write(as_csv(predicted).encode("utf-8"))
+
+
+def inspect(data: Path, source: str | None) -> None:
+    table = as_frame(data, _options(_built(source)) if source else None)
+    print(f"{table.attrs['kind']}: {len(table):,} rows.", *table.attrs["notes"], "", sep="\n")
+    rows = []
+    for name, column in table.items():
+        numeric, values = column.dtype.kind in "fi", column.dropna()
+        held = (
+            f"{values.min():.6g} to {values.max():.6g}" if numeric else listing(values.unique(), 3)
+        )
+        rows.append(
+            (
+                name,
+                "numbers" if numeric else "text",
+                len(column) - len(values),
+                values.nunique(),
+                held,
+            )
+        )
+    _show(
+        pd.DataFrame(rows, columns=["column", "type", "blank", "distinct", "values"]),
+        index=False,
+        max_colwidth=60,
+    )
+
+
+def rank(data: Path, scale: str, out: Path, options: dict[str, Any]) -> None:
+    _refuse_overwriting([data], out, "model.keras", "ranking.csv")
+    table = read_table(data, response="response")
+    if not table.attrs["drugs"]:
+        raise InputError(
+            f"{data} is no SynergyFinder table. For any other, name the drugs in a model file and "
+            "use `tfhybrid fit`, whose report ranks them."
+        )
+    model = zoo.CMCT(table.attrs["drugs"], "response", scale=scale)
+    with staged(out) as folder:
+        model.fit(table)
+        with _warnings() as notes:
+            ranked = model.rank(**options)
+        model.save(folder / "model.keras")
+        _write(model, folder, {"ranking": ranked}, [data], ranked=ranked, notes=notes)
+    _show(ranked.drop(columns=["combination", "order"]), index=False)
+    print(f"Wrote model.keras, ranking.csv and report.html in {out}.")
+
+
+def optimize(path: Path, source: Path, out: Path) -> None:
+    plan, model = Plan.checked(**read_toml(source, "plan")), _loaded(path)
+    if not isinstance(model, EquationModel):
+        raise InputError(f"{path} is a screen of combinations, which has no schedules.")
+    _refuse_overwriting([path, source], out, "schedule.csv", "comparison.csv")
+    named, keywords = plan.named(), plan.model_dump(exclude={"schedules"})
+    if "optimised" in named:
+        raise InputError("The name 'optimised' is needed for the result. Rename that schedule.")
+    with staged(out) as folder:
+        with _warnings() as notes:
+            best = model.optimize(next(iter(named.values())), **keywords)
+            comparison = model.compare(
+                {"optimised": best, **named}, plan.until, start=plan.start, burden=plan.burden
+            )
+        tables = {"schedule": best.to_frame(), "comparison": comparison.reset_index()}
+        _write(model, folder, tables, [path, source], comparison=comparison, notes=notes, best=best)
+    _show(tables["schedule"], index=False)
+    _show(comparison)
+    print(f"Wrote schedule.csv, comparison.csv and report.html in {out}.")
+
+
+def _built(source: str) -> Any:
+    if Path(source).is_file():
+        return zoo.from_file(source)
+    if source not in zoo.presets():
+        raise InputError(f"{source!r} is no model file or preset. {suggest(source, zoo.presets())}")
+    return zoo.from_preset(source)
+
+
+def _loaded(path: Path) -> TableModel:
     try:
         model = keras.saving.load_model(path.resolve(strict=True), compile=False)
     except Exception as error:  # Keras raises many kinds for a damaged file
         raise InputError(f"Cannot load {path} as a fitted model: {error}") from None
     if not isinstance(model, TableModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
-    if isinstance(model, EquationModel):
-        with warnings.catch_warnings(record=True) as caught:
-            predicted = model.simulate(table, skip_empty=True)
-        for warning in caught:
-            print(f"Warning: {warning.message}", file=sys.stderr)
-        _name_skipped(predicted[model.system.states[0]].isna(), predicted)
-    else:
-        predicted = model.simulate(table)
-    sys.stdout.buffer.write(as_csv(predicted).encode("utf-8"))
+    return model
+
+
+def _options(model: TableModel) -> TableOptions:
+    return TableOptions.checked(**model.get_config().get("table", {}))
+
+
+def _refuse_overwriting(sources: list[Path], out: Path, *names: str) -> None:
+    for source in sources:
+        if source.resolve() in ((out / name).resolve() for name in (*names, "report.html")):
+            raise InputError(
+                f"The results would overwrite {source}. Choose another folder for --out."
+            )
+
+
+def _write(
+    model: TableModel,
+    folder: Path,
+    tables: Mapping[str, pd.DataFrame],
+    sources: list[Path],
+    **more: Any,
+) -> None:
+    from tfhybrid.report import page  # Matplotlib is slow to import, and not every command needs it
+
+    for name, table in tables.items():
+        (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
+    page.write(model, folder / "report.html", sources, **more)
+
+
+def _show(table: pd.DataFrame, **options: Any) -> None:
+    print(table.to_string(float_format="{:.4g}".format, **options))
+
+
+@contextlib.contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Print each distinct warning as one line, and leave them in the list."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield messages
+    messages += dict.fromkeys(str(warning.message) for warning in caught)
+    for message in messages:
+        print(f"Warning: {message}", file=sys.stderr)
 
 
 def demo(out: Path) -> None:
-    from tfhybrid.report import figures  # Matplotlib is slow to import, and only this needs it
+    from tfhybrid.cli import demo_figure  # as in `_write`
 
     table, truth = drug_action.simulate(_DEMO_LAW, _DEMO_NOISE), drug_action.LAWS[_DEMO_LAW]
     print("Learning G in  dN/dt = N(1 - N) - C G(N),  dC/dt = -N C  from simulated, noisy data.")
@@ -71,7 +193,7 @@ def demo(out: Path) -> None:
         cells = drug_action.simulate(_DEMO_LAW)["N"].to_numpy()
         error = np.mean((model.term("G", cells)["value"] - truth(cells)) ** 2)
         grid = np.linspace(0, 1, 200)
-        figure = figures.fit_and_term(
+        figure = demo_figure.fit_and_term(
             table, model.fitted(), grid, model.term("G", grid), truth(grid)
         )
         figure.savefig(folder / "demo.png", dpi=130)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tfhybrid.data.files import BLANKS
+from tfhybrid.data.cells import BLANKS
 from tfhybrid.errors import InputError, suggest
 
 TABLE_COLUMNS = ("time", "experiment", "amount", "into", "duration")
@@ -59,10 +59,18 @@ class Cells:
         self._frame = frame
         self._found: dict[str, object] = {}
         self.unused: list[object] = []
+        spelled = {str(column).strip() for column in frame.columns}
+        folded: dict[str, list[str]] = {}
+        for name in own:
+            folded.setdefault(name.lower(), []).append(name)
         for column in frame.columns:
             name = str(column).strip()
             if name not in own and name.lower() in standard:
                 name = name.lower()
+            elif not spelled.isdisjoint(folded.get(name.lower(), [name])) or len(name) == 1:
+                pass  # `n` beside a state `N` may well be something else
+            elif len(alike := folded.get(name.lower(), [])) == 1:
+                name = alike[0]
             if name in self._found or (not frame.columns.is_unique and column in self.unused):
                 raise InputError(f"The table has two columns named {name!r}.")
             if name in (*own, *standard):
@@ -96,7 +104,7 @@ class Cells:
             wrong = ~blank & pd.to_numeric(text, errors="coerce").isna()
             if wrong.any():
                 cell = text.iloc[wrong.argmax()]
-                hint = " Use a decimal point and no thousands separator." if "," in cell else ""
+                hint = ' Set `decimal` to "," or ".".' if "," in cell else ""
                 self.refuse(wrong.to_numpy(), f"{name!r} is {cell!r:.40}, not a number.{hint}")
             column = text.mask(blank)
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)

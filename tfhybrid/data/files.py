@@ -1,67 +1,70 @@
-"""Reading a tidy table from a text file."""
+"""Reading a tidy table from any supported file."""
 
-import csv
-import io
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-from tfhybrid.errors import InputError
+from tfhybrid.data import cells, nonmem, plates, synergyfinder
+from tfhybrid.data.columns import label
+from tfhybrid.data.options import TableOptions
+from tfhybrid.errors import InputError, listing, suggest
 
 Table: TypeAlias = pd.DataFrame | dict[str, object] | str | os.PathLike[str]
 
-BLANKS = ("", ".", "na", "n/a", "#n/a", "nan", "null", "none")
 _LABELS = ("experiment", "into")
-_SEPARATORS = ",;\t|"
-# A number with a leading zero is a code, such as well "007", and stays text.
-_NUMBER = r"[+-]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_WHOLE = r"0|-?[1-9][0-9]{0,17}"
 
 
-def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read a UTF-8 table separated by commas, semicolons, tabs or bars, with its header on top.
+def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+    """Return the tidy table of a text file or a workbook. See docs/tables.md for the options.
 
-    Empty rows and spaces around cells are dropped. A column becomes numbers only if all of it is
-    numbers or blanks; labels such as `1.10` or `NA` in `experiment` and `into` stay text.
+    `attrs["notes"]` says what was recognised, converted or left out.
     """
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-        header = next((line for line in text.splitlines() if line.strip()), "")
-        reader = csv.reader(
-            io.StringIO(text), delimiter=max(_SEPARATORS, key=header.count), skipinitialspace=True
-        )
-        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except (OSError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
-    if not rows:
-        raise InputError(f"{path} is empty.")
+    given = TableOptions.checked(**options)
+    text, above = cells.read_cells(Path(path), given.sheet)
+    labels = [*_LABELS, *(old.lower() for new, old in given.columns.items() if new in _LABELS)]
+    if nonmem.is_nonmem(text):
+        labels.append("id")
+    table, mark = cells.typed(text, labels, given.decimal)
+    notes = [f"Above the header: {line}" for line in above]
+    notes += ["Numbers have a decimal comma."] * (mark == ",")
 
-    names = [name.strip() for name in rows[0][1]]
-    for line, row in rows:
-        if "".join(row[len(names) :]).strip():
-            raise InputError(
-                f"{path}, line {line}: {len(row)} cells under a header of {len(names)}. The header "
-                "must be the first line, and a cell that holds the separator must be in quotes."
-            )
-    padded = [(row + [""] * len(names))[: len(names)] for _, row in rows[1:]]
-    cells = pd.DataFrame(padded, columns=range(len(names)), dtype=str)
-    columns = [_typed(cells[i].str.strip(), n) for i, n in enumerate(names)]
-    kept = [column for column in columns if column.name or column.notna().any()]
-    if sum(not column.name for column in kept) > 1:
-        raise InputError(f"{path} has columns with no name. The header must be the first line.")
-    return pd.concat(kept, axis=1)
+    # A mapping or a filter may concern the file's own columns, or those that reading it makes.
+    table, renames = _renamed(table, given.columns)
+    table, filters = _filtered(table, given.filter, notes)
+    kind, drugs = "Table", []
+    if plates.is_incucyte(table):
+        kind, table = "Incucyte export", plates.incucyte(table, given, notes)
+    elif given.wide:
+        kind, table = "Wide table", plates.wide(table, given)
+    elif nonmem.is_nonmem(table):
+        kind, table = "NONMEM table", nonmem.nonmem(table, given, notes)
+    elif synergyfinder.is_synergyfinder(table):
+        kind, table = "SynergyFinder table", synergyfinder.synergyfinder(table, given, notes)
+        drugs = table.attrs["drugs"]
+    if given.plate_map:
+        table = plates.with_plate_map(table, given, notes)
+    table, renames = _renamed(table, renames)
+    table, filters = _filtered(table, filters, notes)
+    for name in (*renames.values(), *filters):
+        raise InputError(f"{path} has no column {name!r}. {suggest(name, map(str, table.columns))}")
+    if given.exposure:
+        table = plates.with_exposure(table, given.exposure)
+    table.attrs = {
+        "kind": kind,
+        "notes": notes,
+        "drugs": [k for k in drugs if k in table and table[k].any()],
+    }
+    return table
 
 
-def as_frame(table: Table) -> pd.DataFrame:
-    """Return a DataFrame as it is, and read a path."""
+def as_frame(table: Table, options: TableOptions | None = None) -> pd.DataFrame:
+    """Return a DataFrame as it is, and read a path with some `options`."""
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, str | os.PathLike):
-        return read_table(table)
+        return read_table(table, **(options.config() if options else {}))
     if isinstance(table, dict):
         try:
             return pd.DataFrame(table)
@@ -72,11 +75,29 @@ def as_frame(table: Table) -> pd.DataFrame:
     )
 
 
-def _typed(cells: pd.Series, name: str) -> pd.Series:
-    cells = cells.rename(name)
-    if cells.str.fullmatch(_WHOLE).all():
-        return cells.astype("int64")
-    blank = cells.str.lower().isin(BLANKS)
-    if name.lower() not in _LABELS and (blank | cells.str.fullmatch(_NUMBER)).all():
-        return cells.mask(blank).astype("float64")
-    return cells.mask(cells == "")
+def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Rename the columns that are there, and return the rest of the mapping."""
+    there = {new: old for new, old in columns.items() if old in table.columns}
+    if both := [new for new in there if new in table.columns and new not in there.values()]:
+        raise InputError(f"`columns` makes {listing(both)}, which the table already has.")
+    if len(set(there.values())) < len(there):
+        raise InputError("`columns` gives one column two names.")
+    rest = {new: old for new, old in columns.items() if new not in there}
+    return table.rename(columns={old: new for new, old in there.items()}), rest
+
+
+def _filtered(
+    table: pd.DataFrame, wanted: dict[str, Any], notes: list[str]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Keep the rows with the wanted values in the columns that are there, and return the rest."""
+    for name in (name for name in wanted if list(table.columns).count(name) == 1):
+        values, chosen = table[name].map(label), list(map(label, wanted[name]))
+        if missing := [value for value in chosen if value not in set(values)]:
+            raise InputError(
+                f"No row has {name} = {missing[0]!r}. {suggest(missing[0], values.unique())}"
+            )
+        table = table[values.isin(chosen)].reset_index(drop=True)
+        notes.append(
+            f"Kept the {len(table)} of {len(values)} rows with {name} = {listing(chosen)}."
+        )
+    return table, {k: v for k, v in wanted.items() if list(table.columns).count(k) != 1}

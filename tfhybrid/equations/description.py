@@ -9,8 +9,8 @@ import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
-from tfhybrid.data.columns import label
-from tfhybrid.errors import InputError, suggest
+from tfhybrid.data.checked import Checked, Real, Text, as_text, several
+from tfhybrid.data.options import Label, TableOptions
 
 # A network's weights each cost a column of the Jacobian; these stop a slip such as units=10**6.
 MAX_UNITS = 512
@@ -21,62 +21,15 @@ MAX_NODES = 100_000
 MAX_DRUGS = 200
 
 
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
-def _several(value: Any) -> Any:
-    return value if isinstance(value, list | tuple | np.ndarray) else [value]
-
-
 def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def _text(value: Any) -> Any:
-    return value if isinstance(value, str) or not np.isscalar(value) else str(_number(value))
-
-
-Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
-Text = Annotated[str, BeforeValidator(_text)]
 Width = Annotated[int, Field(ge=1, le=MAX_UNITS)]
 Activation = Literal["tanh", "sigmoid", "softplus", "relu", "elu", "silu", "swish", "gelu"]
 
 
-class _Checked(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
-        return given
-
-    @classmethod
-    def checked(cls, **given: Any) -> Self:
-        """Build from keywords, where None is the default, or raise `InputError`."""
-        try:
-            return cls.model_validate({k: v for k, v in given.items() if v is not None})
-        except pydantic.ValidationError as error:
-            raise InputError("\n".join(map(_explain, error.errors()))) from None
-
-    def config(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-
-def _explain(error: Any) -> str:
-    place = ".".join(str(part) for part in error["loc"] if not str(part).startswith("<"))
-    problem = error["msg"].removeprefix("Value error, ")
-    if error["type"] not in ("missing", "value_error"):
-        problem += f", got {error['input']!r:.80}"
-    return f"{place}: {problem}" if place else problem
-
-
-class _Bounded(_Checked):
+class _Bounded(Checked):
     min: Real | None = None
     max: Real | None = None
 
@@ -115,10 +68,8 @@ class TermSpec(_Bounded):
     """An unknown function and its constraints."""
 
     monotone: Literal["increasing", "decreasing"] | None = None
-    zero_at: Annotated[tuple[Real, ...], BeforeValidator(_several), Field(max_length=16)] = ()
-    units: Annotated[
-        tuple[Width, ...], BeforeValidator(_several), Field(max_length=MAX_LAYERS)
-    ] = ()
+    zero_at: Annotated[tuple[Real, ...], BeforeValidator(several), Field(max_length=16)] = ()
+    units: Annotated[tuple[Width, ...], BeforeValidator(several), Field(max_length=MAX_LAYERS)] = ()
     activation: Activation = "tanh"
 
     @pydantic.model_validator(mode="after")
@@ -143,10 +94,10 @@ Value = Annotated[Annotated[str, Tag("<a>")] | Annotated[Real, Tag("<b>")], _eit
 def _held(inputs: Any) -> Any:
     if isinstance(inputs, Mapping):
         return inputs
-    return {name if isinstance(name, str) else repr(name): "hold" for name in _several(inputs)}
+    return {name if isinstance(name, str) else repr(name): "hold" for name in several(inputs)}
 
 
-class Description(_Checked):
+class Description(Checked):
     """A system of ordinary differential equations and how it is measured."""
 
     equations: Annotated[dict[str, Text], Field(min_length=1)]
@@ -170,7 +121,8 @@ class Description(_Checked):
     noise: dict[str, Literal["additive", "proportional", "combined", "lognormal"]] = {}
     seed: Annotated[int, Field(ge=0)] = 0
     recipe: Literal["default", "paper"] = "default"
-    paper_section: Annotated[Literal["3.2", "3.3", "3.4"], BeforeValidator(_text)] = "3.2"
+    table: TableOptions = TableOptions()
+    paper_section: Annotated[Literal["3.2", "3.3", "3.4"], BeforeValidator(as_text)] = "3.2"
 
     def with_units(self, units: tuple[int, ...]) -> Self:
         """Return a copy in which each term that names no `units` has these."""
@@ -180,7 +132,7 @@ class Description(_Checked):
         return self.model_copy(update={"hidden": hidden})
 
 
-class FluxSpec(_Checked):
+class FluxSpec(Checked):
     """The total flux through a wall, outward positive."""
 
     flux: Value
@@ -203,7 +155,6 @@ Side = Annotated[
 ]
 Sides = Annotated[tuple[Side, Side], BeforeValidator(_pair)]
 Ends = Annotated[tuple[Real, Real], BeforeValidator(_pair), AfterValidator(_ordered)]
-Label = Annotated[str, BeforeValidator(label)]
 
 
 class FieldDescription(Description):
@@ -239,7 +190,7 @@ Names = Annotated[
 ]
 
 
-class CombinationDescription(_Checked):
+class CombinationDescription(Checked):
     """A screen of drug combinations: its dose columns, and what was measured."""
 
     drugs: Annotated[Names, Field(max_length=MAX_DRUGS)]
@@ -247,6 +198,7 @@ class CombinationDescription(_Checked):
     scale: Literal["fraction", "percent", "percent_inhibition", "raw"] = "fraction"
     seed: Annotated[int, Field(ge=0)] = 0
     recipe: Literal["default", "paper"] = "default"
+    table: TableOptions = TableOptions()
 
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Self:

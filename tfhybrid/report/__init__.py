@@ -1,1 +1,1 @@
-"""Results as files: figures and tables."""
+"""Results as files: figures, tables and the report. Import `figures` or `page` to use them."""

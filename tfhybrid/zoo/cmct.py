@@ -88,8 +88,18 @@ class CMCT(TableModel):
             frame[wells.columns.title(name)] = values
         return frame
 
+    def table(self) -> pd.DataFrame:
+        return self._fitted().wells.frame.copy()
+
+    def measured(self) -> list[str]:
+        return list(self.description.response)
+
+    def reached(self, name: str) -> pd.DataFrame:
+        return pd.DataFrame({name: np.append(0, self._fitted().axes.knots[self._drug(name)])})
+
     def term(self, name: str, doses: Any, response: str | None = None) -> pd.DataFrame:
-        """Return the response to one drug alone: `value`, `lower`, `upper` and `supported`."""
+        """Return the (first) response to one drug: `value`, `lower`, `upper` and `supported`."""
+        response = response or self.description.response[0]
         drugs, learner = self.description.drugs, self._fitted().learner(response)
         wells = self._wells(
             dict.fromkeys(drugs, 0) | {drugs[self._drug(name)]: np.ravel(doses)}
@@ -250,7 +260,7 @@ class CMCT(TableModel):
             self._fit.restore(arrays)
 
     def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
-        fit = Fit(self.description, self.networks, self._wells(x, y, copy=True), weights)
+        fit = Fit(self.description, self.networks, self._wells(x, y, to_fit=True), weights)
         if self._fit is None or not fit.same_data(self._fit):
             if self._fit is not None:
                 fit.reset_networks()
@@ -313,10 +323,10 @@ class CMCT(TableModel):
         )
         return pd.concat([lead, self.simulate(doses)], axis=1)
 
-    def _wells(self, x: Any, y: Any = None, copy: bool = False) -> Wells:
+    def _wells(self, x: Any, y: Any = None, to_fit: bool = False) -> Wells:
         drugs, responses = self.description.drugs, self.description.response
         if isinstance(x, pd.DataFrame | dict | str | os.PathLike):
-            frame = self._table(x, y).copy(deep=copy)
+            frame = self._table(x, y, self.description.table if to_fit else None).copy(deep=to_fit)
         else:
             frame = _columns(np.atleast_2d(x), drugs)
             if y is not None:

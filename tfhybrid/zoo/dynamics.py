@@ -58,7 +58,7 @@ class Dynamics:
         self.starts = knots * len(system.free)
         self.local = self.starts + len(system.varying)
         self.constants = sum(self.frame_sizes) + len(system.known) + len(system.states)
-        uncompiled = {"seed", "start", "noise", "recipe", "paper_section"}
+        uncompiled = {"seed", "start", "noise", "recipe", "paper_section", "table"}
         uncompiled |= {"domain", "training", "beta", "nodes"}
         structure = system.description.model_dump(exclude=uncompiled)
         structure["parameters"] = [

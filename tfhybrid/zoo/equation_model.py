@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,10 @@ from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.analysis.forms import Candidates
 from tfhybrid.analysis.support import Extrapolation
 from tfhybrid.data.files import Table, as_frame
+from tfhybrid.data.schedule import Schedule
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.magnitudes import magnitudes
+from tfhybrid.equations.rewriting import as_text
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError, whole
 from tfhybrid.layers.right_hand_side import unknown_layers
@@ -25,6 +28,7 @@ from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Stop
 from tfhybrid.zoo import left_out, storage
 from tfhybrid.zoo.closed_forms import closed_forms
+from tfhybrid.zoo.dosing import Dosing
 from tfhybrid.zoo.draws import Draws
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.mechanistic import description_with
@@ -34,6 +38,7 @@ from tfhybrid.zoo.serving import Server
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 from tfhybrid.zoo.table_model import TableModel
+from tfhybrid.zoo.trial import Trial
 
 
 class EquationModel(TableModel):
@@ -63,6 +68,17 @@ class EquationModel(TableModel):
         """Return the training rows, with the fitted values in the measured columns."""
         results = self._fit_results()
         return results.study.table_with(results.outputs)
+
+    def table(self) -> pd.DataFrame:
+        return self._fit_results().study.timeline.frame.copy()
+
+    def measured(self) -> list[str]:
+        return [self.system.outputs[index] for index in self._measured()]
+
+    def reached(self, name: str) -> pd.DataFrame:
+        check_term(self.system, name)
+        titles = [*map(as_text, self.system.calls(name)[0].arguments)]
+        return pd.DataFrame(self._fit_results().reached(name), columns=titles).dropna()
 
     def simulate(self, table: Table | np.ndarray, skip_empty: bool = False) -> pd.DataFrame:
         """Return the table with each state and observed column predicted, with a 95% interval.
@@ -138,10 +154,9 @@ class EquationModel(TableModel):
         if not self.dynamics.shared or self.system.description.recipe == "paper":
             raise InputError("`mcmc` needs a fitted parameter or term, and the default recipe.")
 
-        def run(table: Table, shared: np.ndarray) -> np.ndarray:
-            return self._predicted(self._timeline(table), False, shared)[0]
-
-        return Draws(self._fit_results(), run, whole("draws", draws), self.system.description.seed)
+        return Draws(
+            self._fit_results(), self._run, whole("draws", draws), self.system.description.seed
+        )
 
     def validate(
         self, by: str = "experiment", after: float | None = None, folds: int = 10
@@ -157,6 +172,47 @@ class EquationModel(TableModel):
         return left_out.time_courses(
             lambda: self.from_config(self.get_config()), study, by, after, whole("folds", folds)
         )
+
+    def compare(
+        self,
+        schedules: Mapping[str, Schedule],
+        until: float,
+        *,
+        start: Mapping[str, Any] | None = None,
+        burden: str | None = None,
+        exposure: str | None = None,
+        draws: int = 200,
+    ) -> pd.DataFrame:
+        """Return each schedule's outcomes, their intervals, and the probability that it is best.
+
+        See docs/schedules.md.
+        """
+        given = list(schedules.values()) if isinstance(schedules, Mapping) else []
+        trial = self._trial(given, until, start, burden)
+        self.predict(trial.table(given))  # for its warnings
+        return trial.compare(schedules, exposure, whole("draws", draws, 100_000) + 1)
+
+    def optimize(
+        self,
+        schedule: Schedule,
+        until: float,
+        *,
+        start: Mapping[str, Any] | None = None,
+        burden: str | None = None,
+        goal: str = "final",
+        max_total: float | None = None,
+        peak: Mapping[str, float] | None = None,
+        timing: bool = True,
+        confidence: float = 0.9,
+    ) -> Schedule:
+        """Return a schedule's events with the amounts and times that lower the burden most.
+
+        See docs/schedules.md.
+        """
+        trial = self._trial([schedule], until, start, burden)
+        best = Dosing(trial, schedule, goal, max_total, peak or {}, timing, confidence).best()
+        self.predict(trial.table([best]))  # for its warnings
+        return best
 
     def estimates(self) -> pd.DataFrame:
         """Return the fitted parameters and initial values: `value`, `lower` and `upper`."""
@@ -227,7 +283,10 @@ class EquationModel(TableModel):
             raise InputError(
                 "`fit` does not take sample_weight for equations. Set `noise` instead."
             )
-        frame, shared = self._table(x, y), flatten(self._weights("kernel"))
+        frame, shared = (
+            self._table(x, y, self.system.description.table),
+            flatten(self._weights("kernel")),
+        )
         if not self.dynamics.shared + self.dynamics.local:
             raise InputError("This model has nothing to fit. It can simulate as it is.")
         start: Solution | np.ndarray
@@ -277,6 +336,13 @@ class EquationModel(TableModel):
 
     def _needed_results(self) -> Any:
         return self._fit_results() if self.dynamics.shared else None
+
+    def _run(self, table: Table, shared: np.ndarray | None) -> np.ndarray:
+        return self._predicted(self._timeline(table), False, shared)[0]
+
+    def _trial(self, schedules: list[Schedule], *conditions: Any) -> Trial:
+        results = self._fit_results() if self._solution or self.dynamics.shared else None
+        return Trial(self.system, results, self._run, schedules, *conditions)
 
     def _warn_if_extrapolated(self, timeline: Timeline, values: np.ndarray) -> None:
         if self.system.arity:

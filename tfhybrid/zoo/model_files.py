@@ -33,16 +33,22 @@ def from_preset(name: str, **overrides: Any) -> Any:
     return from_file(_PRESETS / f"{name}.toml", **overrides)
 
 
+def read_toml(path: str | os.PathLike[str], role: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read the {role} {path}: {error}") from None
+
+
 def from_file(path: str | os.PathLike[str], **overrides: Any) -> Any:
     """Build the model that a TOML file describes.
 
     An override replaces a key. Where both are tables it replaces only the entries that it names,
     and an entry of None is removed.
     """
-    try:
-        description = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the model file {path}: {error}") from None
+    description = read_toml(path, "model file")
+    if isinstance(table := description.get("table"), dict) and "plate_map" in table:
+        table["plate_map"] = str(Path(path).parent / str(table["plate_map"]))
     for key, value in overrides.items():
         if isinstance(value, dict) and isinstance(description.get(key), dict):
             value = {k: v for k, v in (description[key] | value).items() if v is not None}

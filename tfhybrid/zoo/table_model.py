@@ -9,6 +9,7 @@ import pandas as pd
 from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.data.columns import Cells
 from tfhybrid.data.files import Table, as_frame
+from tfhybrid.data.options import TableOptions
 from tfhybrid.errors import InputError, listing
 from tfhybrid.training import LeastSquaresModel
 from tfhybrid.training.progress import Progress
@@ -24,6 +25,18 @@ class TableModel(LeastSquaresModel, abc.ABC):
     @abc.abstractmethod
     def diagnose(self) -> list[Finding]:
         """Return what is wrong with the fit; an empty list if nothing is."""
+
+    @abc.abstractmethod
+    def table(self) -> pd.DataFrame:
+        """Return the training table."""
+
+    @abc.abstractmethod
+    def measured(self) -> list[str]:
+        """Return the names of its measured columns, which are those of `predict`."""
+
+    @abc.abstractmethod
+    def reached(self, name: str) -> pd.DataFrame:
+        """Return the arguments of a `term` along the fitted experiments."""
 
     def export(
         self,
@@ -54,9 +67,9 @@ class TableModel(LeastSquaresModel, abc.ABC):
                 f"Columns that the model does not use: {listing(columns.unused, most=50)}."
             )
 
-    def _table(self, x: Any, y: Any) -> pd.DataFrame:
+    def _table(self, x: Any, y: Any, options: TableOptions | None = None) -> pd.DataFrame:
         if y is not None:
             raise InputError(
                 "The readings belong in the table's columns, not in a second argument."
             )
-        return as_frame(x)
+        return as_frame(x, options)

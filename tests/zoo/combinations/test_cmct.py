@@ -224,7 +224,7 @@ def test_format_2_still_opens():
         (lambda t: t.assign(d2=t["d2"].replace(0, np.nan)), {}, "row 1 .* 'd2' is blank"),
         (lambda t: t.assign(d2=-t["d2"]), {}, "'d2' is negative"),
         (lambda t: t.assign(d3=0), {}, "holds 'd3'"),
-        (lambda t: t.rename(columns={"d1": "D1"}), {}, "Did you mean 'D1'"),
+        (lambda t: t.rename(columns={"d1": "d_1"}), {}, "Did you mean 'd_1'"),
         (lambda t: t, {"response": "growth"}, "needs a column 'growth'"),
         (lambda t: t.assign(viability=np.nan), {}, "no readings"),
         (lambda t: t.assign(Time=t.index % 2), {}, "'Time' has several values"),
