@@ -94,13 +94,27 @@ def schedules(_):
         drug, toxicity, killed = true_course(amounts, times)
         return killed[-1], max(amounts.sum() / TOTAL, drug.max() / PEAK, toxicity.max() / TOXIC)
 
-    def cost(x):
-        benefit, used = judged(x[:5], x[5:])
-        return -benefit + 100 * max(used - 1, 0)
+    def polished(start):
+        """Return the benefit of a local optimum on the true system, if it meets the limits."""
 
-    best = -optimize.differential_evolution(
-        cost, [(0, PEAK)] * 5 + [(0, 20)] * 5, tol=1e-4, seed=0, maxiter=300
-    ).fun
+        def room(x):
+            peaks = true_course(x[:5], x[5:], x[5:])[0] / PEAK
+            toxicity = true_course(x[:5], x[5:], DAYS[::20])[1] / TOXIC
+            return 1 - np.r_[x[:5].sum() / TOTAL, peaks, toxicity]
+
+        found = optimize.minimize(
+            lambda x: -judged(x[:5], x[5:])[0],
+            start,
+            method="SLSQP",
+            bounds=[(0, PEAK)] * 5 + [(0, 20)] * 5,
+            constraints={"type": "ineq", "fun": room},
+            options={"eps": DAYS[1], "ftol": 1e-7},
+        )
+        benefit, used = judged(found.x[:5], found.x[5:])
+        return benefit * (used < 1.001)
+
+    starts = np.random.default_rng(0).uniform(0, np.repeat([2, 20], 5), (40, 10))
+    best = max(map(polished, starts))
     for seed in range(5):
         seconds, *found = isolated(optimised, seed)
         benefit, used = judged(*found)

@@ -116,4 +116,6 @@ def _folded(node: Node) -> Node:
     parts = tuple(map(_folded, node.arguments))
     if node.name in ("*", "/") and parts[1] == Number(1.0):
         return parts[0]
+    if node.name == "*" and parts[0] == Number(1.0):
+        return parts[1]
     return Call(node.name, parts, operator=node.operator)

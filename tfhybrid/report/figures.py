@@ -15,6 +15,8 @@ from tfhybrid.errors import InputError, suggest
 _MOST_CURVES, _MOST_LABELS, _MOST_POINTS = 100, 10, 20_000
 # A term is drawn this share of its range beyond the data.
 _BEYOND = 0.1
+# A few doses that span this factor are a dilution series, and get a logarithmic axis.
+_FEW_DOSES, _DILUTED = 30, 50
 
 
 def fits(model: Any, column: str | None = None, ax: Axes | None = None) -> Axes:
@@ -28,13 +30,13 @@ def fits(model: Any, column: str | None = None, ax: Axes | None = None) -> Axes:
     groups = list(table.sort_values(along).groupby(by))
     shown = groups[:: -(-len(groups) // _MOST_CURVES)]
     for (_, own), color in zip(shown, _colors(len(shown)), strict=True):
-        ax.plot(own[along], own["fitted"], color=color, linewidth=1)
+        ax.plot(own[along], own["fitted"], color=color, linewidth=1.2, zorder=3)
         ax.plot(
             own[along],
             own["reading"],
             ".",
             color=color,
-            markersize=min(5, 60 / len(own) ** 0.5),
+            markersize=min(5, 25 / len(own) ** 0.5),
             alpha=0.6,
         )
     if 1 < len(shown) <= _MOST_LABELS:
@@ -62,6 +64,10 @@ def term(model: Any, name: str, ax: Axes | None = None) -> Axes:
     low, high = reached.iloc[:, 0].min(), reached.iloc[:, 0].max()
     beyond = _BEYOND * (high - low)
     x = np.linspace(max(low - beyond, 0) if low >= 0 else low - beyond, high + beyond, 300)
+    given = np.unique(reached.iloc[:, 0])
+    if low == 0 and 2 < len(given) < _FEW_DOSES and high > _DILUTED * given[1]:
+        x = np.append(0, np.geomspace(given[1] / 10, high + beyond, 300))
+        ax.set_xscale("symlog", linthresh=given[1])
     others = reached.iloc[:, 1:].quantile(np.linspace(0, 1, 5), interpolation="nearest")
     levels: Any = np.unique(others.to_numpy().reshape(5, -1), axis=0) if others.size else [[]]
     for level, color in zip(levels, _colors(len(levels)), strict=True):

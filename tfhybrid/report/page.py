@@ -55,7 +55,11 @@ def write(
     tables = {"Estimates": model.estimates().reset_index()}
     if ranked is not None:
         given = ranked[list(description.drugs)].any()
-        tables = {"Best combinations": ranked.drop(columns=given.index[~given]), **tables}
+        named = ["order", *["combination"] * bool(given.sum() <= _MOST_DRUGS)]
+        tables = {
+            "Best combinations": ranked.drop(columns=[*given.index[~given], *named]),
+            **tables,
+        }
     if comparison is not None:
         tables = {"Schedules": comparison.reset_index(), **tables}
     if best is not None:

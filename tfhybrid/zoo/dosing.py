@@ -1,7 +1,8 @@
 """Choosing a schedule's amounts and times through the learned model."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy import optimize, special
@@ -13,7 +14,9 @@ from tfhybrid.zoo.trial import Trial
 
 _MOST_EVENTS = 40
 # So many schedules are drawn at random, and the best few are improved beside the given one.
-_RANDOM, _STARTS, _ITERATIONS, _DRAWS = 60, 2, 40, 12
+_RANDOM, _STARTS, _DRAWS = 60, 2, 12
+# Each may take so many batches of simulations; at a corner, line searches could go on and on.
+_BATCHES = 60
 # Steps of the finite differences, as shares of each variable's range. A field's solver is coarser.
 _STEP, _FIELD_STEP = 1e-5, 5e-3
 # A limit is checked in so many stretches of time, since the greatest value of all has corners.
@@ -142,27 +145,30 @@ class Dosing:
 
     def _improved(self, start: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the best point that SLSQP visits, and its row. One batch gives all slopes."""
-        step, seen = _FIELD_STEP if self._trial.system.spatial else _STEP, []
+        step = _FIELD_STEP if self._trial.system.spatial else _STEP
+        seen: list[tuple[np.ndarray, np.ndarray]] = []
 
         @functools.cache
         def linear(key: bytes) -> tuple[np.ndarray, np.ndarray]:
+            if len(seen) >= _BATCHES:
+                raise StopIteration
             point = np.clip(np.frombuffer(key), 0, 1)
             steps = np.where(point > 0.5, -step, step)
             rows = self._judged(np.vstack([point, point + np.diag(steps)]), draws)
             seen.append((point, rows[0]))
             return rows[0], (rows[1:] - rows[0]).T / steps
 
-        optimize.minimize(
-            lambda x: tuple(part[0] / self._unit for part in linear(x.tobytes())),
-            start,
-            jac=True,
-            method="SLSQP",
-            bounds=[(0, 1)] * len(start),
-            constraints={
-                "type": "ineq",
-                "fun": lambda x: linear(x.tobytes())[0][1:],
-                "jac": lambda x: linear(x.tobytes())[1][1:],
-            },
-            options={"maxiter": _ITERATIONS, "ftol": step * 10},
-        )
+        def limits(part: int) -> Callable[[np.ndarray], np.ndarray]:
+            return lambda x: linear(x.tobytes())[part][1:]
+
+        with contextlib.suppress(StopIteration):
+            optimize.minimize(
+                lambda x: tuple(part[0] / self._unit for part in linear(x.tobytes())),
+                start,
+                jac=True,
+                method="SLSQP",
+                bounds=[(0, 1)] * len(start),
+                constraints={"type": "ineq", "fun": limits(0), "jac": limits(1)},
+                options={"ftol": step * 10},
+            )
         return min(seen, key=lambda found: self._merit(found[1]))
