@@ -65,6 +65,8 @@ def test_a_wide_table(read):
     table = read("Hours,1.10,b\n0,1,2\n3,,4\n", wide=True, columns={"time": "Hours"})
     assert table["experiment"].tolist() == ["1.10", "1.10", "b", "b"]
     np.testing.assert_array_equal(table["N"], [1, NAN, 2, 4])
+    with pytest.raises(InputError, match="'Mean' is a summary"):
+        read("time,a,b,Mean\n0,1,3,2\n", wide=True)
 
 
 def test_nonmem_events(read):

@@ -25,6 +25,7 @@ _ALIASES = {
 # NONMEM columns that change what a row means.
 _UNSUPPORTED = ("addl", "ii", "ss", "cens", "mdv")
 _MISSPELLING = 0.85
+SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)

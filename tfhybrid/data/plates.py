@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.data import cells, units
-from tfhybrid.data.columns import Cells
+from tfhybrid.data.columns import SUMMARIES, Cells
 from tfhybrid.data.options import TableOptions
 from tfhybrid.errors import InputError, listing, suggest
 
@@ -54,6 +54,8 @@ def wide(table: pd.DataFrame, options: TableOptions) -> pd.DataFrame:
     """Return the long form of a table with `time`, and a column for each experiment."""
     time = Cells(table, (), ("time",), ("time",)).title("time")
     names = [name for name in table.columns if name != time]
+    if summaries := [name for name in names if name.lower() in (*SUMMARIES, "sd", "sem", "std")]:
+        raise InputError(f"Column {summaries[0]!r} is a summary, not an experiment. Remove it.")
     return _long(table, time, names, names, options.response or "N")
 
 

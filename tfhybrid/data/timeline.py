@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tfhybrid.data.columns import Columns, Schema
+from tfhybrid.data.columns import SUMMARIES, Columns, Schema
 from tfhybrid.errors import InputError, suggest
 
 # Times closer than this fraction of their size differ only by rounding, as 7.9 + 0.3 and 8.2 do.
 SAME_TIME = 1e-13
-_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
     if "experiment" in columns:
         columns.refuse(experiment < 0, "'experiment' is blank.")
         if (
-            labels[experiment[-1]].lower() in _SUMMARIES
+            labels[experiment[-1]].lower() in SUMMARIES
             and np.sum(experiment == experiment[-1]) == 1
         ):
             raise InputError(f"The last row, {labels[experiment[-1]]!r}, is a summary. Remove it.")

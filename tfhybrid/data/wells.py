@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfhybrid.data.columns import Cells
+from tfhybrid.data.columns import SUMMARIES, Cells
 from tfhybrid.errors import InputError, listing
 
 # Wells that differ in one of these are not replicates.
@@ -55,6 +55,8 @@ class Wells:
                     "`drugs`, or add such wells."
                 )
         for title in self.columns.unused:
+            if (last := str(self.frame[title].iloc[-1]).strip()).lower() in SUMMARIES:
+                raise InputError(f"The last row, {last!r}, is a summary. Remove it.")
             plain = "".join(filter(str.isalnum, str(title).lower()))
             if plain in _GROUPS and self.frame[title].nunique() > 1:
                 raise InputError(

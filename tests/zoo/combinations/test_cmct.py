@@ -228,6 +228,7 @@ def test_format_2_still_opens():
         (lambda t: t, {"response": "growth"}, "needs a column 'growth'"),
         (lambda t: t.assign(viability=np.nan), {}, "no readings"),
         (lambda t: t.assign(Time=t.index % 2), {}, "'Time' has several values"),
+        (lambda t: t.assign(well=[*"abcdef", "Total"]), {}, "is a summary"),
         (lambda t: t, {"response": "d1"}, "two columns"),
         (lambda t: t, {"scale": "percentage"}, "scale"),
     ],
