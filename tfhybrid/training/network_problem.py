@@ -90,6 +90,10 @@ class NetworkProblem(Problem):
         with self.priors_held(both_ways=False):
             yield
 
+    def find_wild(self) -> np.ndarray:
+        """Rows come in no order, so nothing shows a reading to be wild rather than hard to fit."""
+        return self.aside
+
     def variance(self, x: np.ndarray) -> np.ndarray:
         """Return the posterior variance of the outputs `[rows, outputs]` at other inputs."""
         posterior, found = self.state().review.posterior, []

@@ -163,6 +163,24 @@ def test_a_wild_replicate_is_left_out_and_a_weight_of_zero_too():
     assert kinds(model) == []
 
 
+def test_a_drug_that_kills_everything_is_believed():
+    table = simulate(drugs=4, max_order=3)
+    table.loc[table["d1"] > 0, "viability"] = 0
+    model = screen_model(table)
+    assert (kinds(model), model.evaluate(table) < 1e-5) == ([], True)
+
+
+def test_the_smallest_screens():
+    singles, every = simulate(drugs=4, max_order=1), simulate(drugs=4, max_order=None)
+    np.testing.assert_allclose(
+        screen_model(singles).predict(every)[:, 0], every["viability"], rtol=0.02
+    )
+    pair = simulate(drugs=2).assign(viability=[1, 0.8, 0.7, 0.1])
+    np.testing.assert_allclose(
+        screen_model(pair).fitted()["viability"], pair["viability"], atol=0.005
+    )
+
+
 def test_a_limit_on_iterations_is_reported_and_training_goes_on():
     table, model = simulate("interacting", 6, 3, noise=0.01), CMCT(drug_names(6))
     model.fit(table, max_iterations=2, verbose=0)

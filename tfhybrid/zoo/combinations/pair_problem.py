@@ -32,6 +32,10 @@ _MOST_RELATIVE_OVER_CONSTANT = 3.0
 # The priors have settled when no block's effective weights, nor the noise's logarithm, change more.
 _SETTLED, _MOST_ROUNDS = 0.02, 40
 _MOST_NOISE_CHANGE = 100.0
+_FEWEST_REPLICATES = 3
+# A small screen cannot tell noise from interactions. So many imagined wells say that noise is no
+# more than this, and nothing about whether it is less.
+_USUAL_WELLS, _USUAL_NOISE = 4.0, 0.02
 
 
 @tf.function(
@@ -74,12 +78,13 @@ class PairProblem(Problem):
         order, drugs = given.sum(axis=1), doses.shape[1]
         row = np.flatnonzero((order <= 2) | given[:, ~given[order <= 2].any(axis=0)].any(axis=1))
         first, last = given[row].argmax(axis=1), drugs - 1 - given[row, ::-1].argmax(axis=1)
-        own = (order[row] == 2) | ((order[row] == 1) & (axes.count[first] == 1))
+        paired = given[order == 2].any(axis=0) & (axes.count == 1)
+        own = (order[row] == 2) | ((order[row] == 1) & paired[first])
         pairs, block = np.unique(np.where(own, [first, last], -1).T, axis=0, return_inverse=True)
-        series = np.where(order[row] == 1, first, -1 - order[row])
-        ranks = np.lexsort((doses[row, last], doses[row, first], series, block))
+        condition = np.unique(doses[row], axis=0, return_inverse=True)[1]
+        ranks = np.lexsort((condition, block))
         self.row, self.pairs, block = row[ranks], pairs, block[ranks]
-        runs = np.cumsum(np.diff([block, series[ranks]], prepend=-1).any(axis=0))
+        runs = np.cumsum(np.diff(condition[ranks], prepend=-1) != 0)
         readings = Readings(
             values[self.row], 0 * block, block, ("combined",), runs, weights[self.row]
         )
@@ -121,6 +126,11 @@ class PairProblem(Problem):
         with self.priors_held(both_ways=True):
             yield
 
+    def find_wild(self) -> np.ndarray:
+        """Only replicates can show that a well failed. Another surprise may be the drugs' doing."""
+        series = self.readings.series
+        return super().find_wild() & (np.bincount(series)[series] >= _FEWEST_REPLICATES)
+
     def hold(self, variances: np.ndarray) -> None:
         """Set the variances. Only `revise` may change those of the noise and the interactions."""
         self.variances, held = variances, np.append([0, 1], self._own)
@@ -146,7 +156,9 @@ class PairProblem(Problem):
         constant = noise[0] / self.readings.weights / variance
         shares, tiny = np.array([constant, 1 - constant]), np.finfo(float).eps
         expected = (shares @ squares + tiny) * (1 + mixture.doubt.sum() / (squares.sum() + tiny))
-        ratio = expected / np.maximum(shares @ (~self.aside - self.leverage()), tiny)
+        imagined = _USUAL_WELLS * shares.mean(axis=1)
+        expected += imagined * min(_USUAL_NOISE**2 / noise.sum(), 1)
+        ratio = expected / (np.maximum(shares @ (~self.aside - self.leverage()), 0) + imagined)
         new = noise * np.clip(ratio, 1 / _MOST_NOISE_CHANGE, _MOST_NOISE_CHANGE)
         total = max(new.sum(), _LEAST_NOISE**2)
         share = np.clip(new[0] / new.sum(), 1 / (1 + _MOST_RELATIVE_OVER_CONSTANT**2), 1 - 1e-4)
