@@ -11,14 +11,12 @@ import tensorflow as tf
 from tfhybrid.errors import InputError
 from tfhybrid.layers.bayesian_dense import BayesianDense
 from tfhybrid.training.objective import spec
-from tfhybrid.training.problem import Prior, Problem, Unknowns
+from tfhybrid.training.problem import MAX_DERIVATIVES, Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.sample_space import SampleEquations
 from tfhybrid.training.search import Program
 
 _WEIGHT_PRIOR = Prior(10.0, 1e-3, 1e6)
-# Readings times weights: 2 GB for one copy of the derivatives.
-MAX_DERIVATIVES = 250_000_000
 # Derivatives are worked out for this many at a time.
 _BATCH = 2_000_000
 
@@ -33,11 +31,17 @@ def unflatten(variables: list[keras.Variable], vector: tf.Tensor) -> list[tf.Ten
     return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, variables, strict=True)]
 
 
+def views(variables: list[keras.Variable], values: np.ndarray) -> list[np.ndarray]:
+    """Return each variable's part of the front of a vector, in its shape."""
+    ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables], dtype=int)
+    parts = zip(variables, np.split(values, ends), strict=False)
+    return [part.reshape(variable.shape) for variable, part in parts]
+
+
 def assign(variables: list[keras.Variable], values: np.ndarray) -> None:
     """Fill variables from the front of a vector."""
-    ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables], dtype=int)
-    for variable, part in zip(variables, np.split(values, ends), strict=False):
-        variable.assign(part.reshape(variable.shape).astype(variable.dtype))
+    for variable, part in zip(variables, views(variables, values), strict=True):
+        variable.assign(part.astype(variable.dtype))
 
 
 def joined(outputs: Any) -> tf.Tensor:

@@ -11,7 +11,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.training.network_problem import NetworkProblem, flatten, joined, layers_of, unflatten
+from tfhybrid.training.network_problem import (
+    NetworkProblem,
+    flatten,
+    joined,
+    layers_of,
+    unflatten,
+    views,
+)
 
 _PROBES, _SAME = 4, 1e-4
 # Nguyen and Widrow's factor, by which neighbouring units overlap.
@@ -46,31 +53,31 @@ class _Ends(NamedTuple):
 
     def spread(self, point: np.ndarray) -> np.ndarray:
         """Spread tanh units over the scaled inputs, by the rule of Nguyen and Widrow."""
-        point, views = self._views(point)
+        point, parts = self._parts(point)
         for layer in self.first:
             kernel, length = (
-                views[id(layer.kernel)],
-                np.linalg.norm(views[id(layer.kernel)], axis=0),
+                parts[id(layer.kernel)],
+                np.linalg.norm(parts[id(layer.kernel)], axis=0),
             )
             if layer.activation is keras.activations.tanh and layer.units > 1 and length.all():
                 slope = _OVERLAP * layer.units ** (1 / len(kernel)) * getattr(layer, "softness", 1)
                 kernel *= slope / length
-                views[id(layer.bias)] += (
+                parts[id(layer.bias)] += (
                     slope * np.linspace(-1, 1, layer.units) * np.sign(kernel[0])
                 )
         return point
 
     def fold(self, point: np.ndarray, x: _Scale, y: _Scale) -> np.ndarray:
         """Take the weights for scaled data to those for raw data."""
-        point, views = self._views(point)
+        point, parts = self._parts(point)
         for layer in self.first:
-            views[id(layer.kernel)] /= x.gain[:, None]
-            views[id(layer.bias)] -= x.shift @ views[id(layer.kernel)]
+            parts[id(layer.kernel)] /= x.gain[:, None]
+            parts[id(layer.bias)] -= x.shift @ parts[id(layer.kernel)]
         begin = 0
         for layer in self.last:
             shift, gain = (part[begin : begin + layer.units] for part in y)
-            views[id(layer.kernel)] *= gain
-            views[id(layer.bias)][:] = shift + gain * views[id(layer.bias)]
+            parts[id(layer.kernel)] *= gain
+            parts[id(layer.bias)][:] = shift + gain * parts[id(layer.bias)]
             begin += layer.units
         return point
 
@@ -89,12 +96,10 @@ class _Ends(NamedTuple):
         folded = run(self.fold(point, x, y), x(probes))
         return np.allclose(folded, y(run(point, probes)), rtol=_SAME, atol=_SAME)
 
-    def _views(self, point: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    def _parts(self, point: np.ndarray) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """Return a copy of a point, and each variable's part of it by the variable's `id`."""
         variables, point = self.model.trainable_variables, point.copy()
-        ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables])
-        parts = zip(variables, np.split(point, ends), strict=False)
-        return point, {id(v): part.reshape(v.shape) for v, part in parts}
+        return point, dict(zip(map(id, variables), views(variables, point), strict=True))
 
 
 def _ends(model: keras.Model, inputs: int, outputs: int) -> _Ends | None:

@@ -30,6 +30,8 @@ from tfhybrid.training.readings import Readings
 _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-5
 # A prediction far below its reading must not claim a far smaller relative noise.
 _OF_READING = 0.1
+# Readings times unknowns: 2 GB of derivatives, of which a step holds several copies.
+MAX_DERIVATIVES = 250_000_000
 
 
 class Prior(NamedTuple):

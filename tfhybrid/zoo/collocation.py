@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfhybrid.errors import InputError
 from tfhybrid.layers.ode_residual import with_time_derivative
 from tfhybrid.layers.surrogate import BASIS_SIZE, basis
-from tfhybrid.training.problem import Prior, Problem
+from tfhybrid.training.problem import MAX_DERIVATIVES, Prior, Problem
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 from tfhybrid.zoo import surrogate_rows
@@ -34,8 +34,6 @@ _MOST_SWINGS = 3
 _FINE_ENOUGH = 1e-4
 # Under relative noise, residuals are relative too, down to this share of a piece's largest state.
 _RELATIVE_DOWN_TO = 3e-3
-# 2 GB of derivatives, of which a step holds several copies.
-MAX_ENTRIES = 250_000_000
 
 
 class Collocation(Problem):
@@ -126,9 +124,9 @@ class Collocation(Problem):
         self._sizes = start.constants[-count:]
         readings, picks, order = self._residuals()
         width = pieces * count * BASIS_SIZE
-        if len(picks) * (width + len(start.shared)) > MAX_ENTRIES:
+        if len(picks) * (width + len(start.shared)) > MAX_DERIVATIVES:
             raise InputError(
-                f"This table needs more than {MAX_ENTRIES:,} derivatives as a UPINN. Fit a UDE."
+                f"This table needs more than {MAX_DERIVATIVES:,} derivatives as a UPINN. Fit a UDE."
             )
         design, _ = _basis_at(COLLOCATION)
         targets = np.reshape(states / self._sizes, (-1, _COUNT, count)).transpose(0, 2, 1)

@@ -12,9 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
-from tfhybrid.training.network_problem import MAX_DERIVATIVES
 from tfhybrid.training.objective import spec
-from tfhybrid.training.problem import Prior, Problem, Unknowns
+from tfhybrid.training.problem import MAX_DERIVATIVES, Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 from tfhybrid.zoo.combinations import sparsity

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfhybrid.equations.tree import names
 from tfhybrid.errors import InputError
 from tfhybrid.training.outliers import spikes
+from tfhybrid.training.problem import MAX_DERIVATIVES
 from tfhybrid.training.search import Program
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.fields import sweep
@@ -31,7 +32,6 @@ _RESCALE = 2.0
 _FEW_FRAMES = 16
 # Every frame costs a step. Beyond so many in all, and so many an experiment, some are left out.
 _MOST_FRAMES, _ALWAYS_FRAMES = 1_200, 32
-MAX_DERIVATIVES = 250_000_000
 # For more derivatives than this, compiling a program without them is quicker.
 _WORTH_COMPILING = 20_000_000
 
