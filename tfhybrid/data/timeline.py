@@ -1,6 +1,7 @@
 """A tidy table as the events of its experiments, in the order that they happen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -32,17 +33,17 @@ class Timeline:
     bolus: np.ndarray  # [nodes, states]
     readings: np.ndarray  # [nodes, outputs], NaN where not measured
 
-    @property
+    @cached_property
     def first(self) -> np.ndarray:
         """Each experiment's first node."""
         return np.flatnonzero(np.diff(self.experiment, prepend=-1))
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         """Each experiment's number of nodes."""
         return np.bincount(self.experiment)
 
-    @property
+    @cached_property
     def spans(self) -> np.ndarray:
         """How long each experiment lasts."""
         return self.time[self.first + self.counts - 1] - self.time[self.first]

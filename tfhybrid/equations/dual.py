@@ -65,6 +65,13 @@ def chain(value: tf.Tensor, *operands: tuple[Dual, Callable[[], tf.Tensor] | Non
     return Dual(value, sum(parts[1:], parts[0]) if parts else None)
 
 
+def entries(values: tf.Tensor) -> list[tf.Tensor]:
+    """Take `[count]` apart into numbers, or `[batch, count]` into columns `[batch, 1]`."""
+    if len(values.shape) == 1:
+        return tf.unstack(values)
+    return tf.split(values, values.shape[1], axis=1) if values.shape[1] else []
+
+
 def with_slope(
     function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:

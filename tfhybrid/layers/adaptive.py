@@ -29,12 +29,13 @@ IMPLICIT_STAGES = len(TABLES["radau5"].b)
 class Integrator:
     """Dormand–Prince 5(4), or Radau IIA of order 5 when a `jacobian` is given.
 
-    Radau calls both functions with each row repeated `IMPLICIT_STAGES` times.
+    Radau calls both functions with each row repeated `IMPLICIT_STAGES` times. The tolerance, the
+    sizes and the budget may have a leading axis for the batch.
 
     Attributes:
         tolerance: The relative error allowed in one step.
         sizes: The states' typical sizes `[states, 1]`.
-        budget: The number of attempted steps after which unfinished rows become NaN.
+        budget: The number of attempted steps after which a row becomes NaN.
     """
 
     rate: Rate
@@ -56,7 +57,7 @@ class Integrator:
     ) -> tuple[tf.Tensor, ...]:
         """Integrate from time 0 to exactly `duration`, trying `h` first and at most `longest`.
 
-        Returns the state, the step size to go on with, and `used` plus the steps attempted. With
+        Returns the state, the step size to go on with, and `used` plus each row's steps. With
         `passing` times `[batch, count, 1]`, the states `[batch, count, states, columns]` at those
         follow. The explicit method interpolates them, and the implicit one stops at each.
         """
@@ -88,7 +89,8 @@ class Integrator:
                 found = tf.where(lost[..., None], nan, within(ahead / step[..., None]))
                 passed = (tf.where((good | lost)[..., None] & (ahead > 0), found, passed[0]),)
             t = tf.where(lost | (good & (step >= left)), duration, tf.where(good, t + step, t))
-            return t, tf.where(lost, nan, tf.where(good, moved, state)), h, used + 1, *passed
+            used += tf.reshape(tf.cast(active, used.dtype), tf.shape(used))
+            return t, tf.where(lost, nan, tf.where(good, moved, state)), h, used, *passed
 
         start = [tf.zeros_like(duration), state, h, used]
         if passing is not None:

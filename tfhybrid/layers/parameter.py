@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.equations.description import ParameterSpec
+from tfhybrid.equations.dual import entries
 from tfhybrid.layers.base import Float64Layer, register
 
 # The curve from the free weight to the parameter, by the number of bounds. Each has exponential
@@ -41,7 +42,7 @@ def placement(spec: ParameterSpec, size: float = 1.0, linear_within: float = 1.0
 
 def bounded(weight: tf.Tensor, frame: tf.Tensor, bounds: int) -> tf.Tensor:
     """Take a free weight to the parameter's value; `frame` is its `placement`."""
-    origin, reach, shift = tf.unstack(frame, 3)
+    origin, reach, shift = entries(frame)
     return origin + reach * CURVES[bounds](weight + shift)
 
 

@@ -40,8 +40,9 @@ def explicit_step(
     times = tf.constant(table.c, state.dtype)
 
     def combine(row: tf.Tensor | int, slopes: tf.TensorArray) -> tf.Tensor:
-        pairs = tf.unstack(tf.gather(weights, row)), tf.unstack(slopes.stack(), stages)
-        return h * tf.add_n(list(map(tf.multiply, *pairs)))
+        # A product of matrices is a kernel of its own. A sum would be fused into the rate function,
+        # which is then too long for XLA to vectorise.
+        return h * tf.tensordot(tf.gather(weights, row), slopes.stack(), 1)
 
     def stage(i: tf.Tensor, slopes: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         return i + 1, slopes.write(i, rate(t + tf.gather(times, i) * h, state + combine(i, slopes)))

@@ -13,8 +13,6 @@ from tfhybrid.training.stop import Iterations, Stop
 # What may be left to gain, in log probability, so it has no units. A gain of 0.05 is a step of a
 # third of a standard error. With no prior to learn, the last steps are quick and it goes further.
 _ROUGHLY_SETTLED, _SETTLED, _FULLY_SETTLED = 2.0, 0.05, 1e-6
-# The loop comes back about this often, so that progress shows and an interrupt is heard.
-_SECONDS_PER_CALL = 0.5
 _FIRST_PASSES = 30
 _WORK_PER_SECOND = 1e7  # entries of `rows`, to guess at the time of the first call
 
@@ -28,14 +26,15 @@ def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False
     work = problem.readings.value.size * (
         1 + len(problem.unknowns.shared) + problem.unknowns.local.shape[1]
     )
-    passes = int(np.clip(_SECONDS_PER_CALL * _WORK_PER_SECOND / work, 1, _FIRST_PASSES))
+    passes = min(problem.seconds_per_call * _WORK_PER_SECOND / work, _FIRST_PASSES)
     state, opening = problem.begin(), 1
     while True:
         began = time.perf_counter()
         # The first pass only evaluates the starting point, and is no iteration.
-        state, logs = problem.advance(state, min(passes, allowance()) + opening, settled)
+        count = int(min(max(passes, 1), allowance())) + opening
+        state, logs = problem.advance(state, count, settled)
         status = search.status(state)
-        passes = max(1, int(_SECONDS_PER_CALL * len(logs) / (time.perf_counter() - began)))
+        passes = problem.seconds_per_call * len(logs) / (time.perf_counter() - began)
         problem.settle(state)
         problem.variances = np.asarray(state.review.variances)
         yield from (

@@ -7,13 +7,13 @@ channel and in order of time. `rows` is `[chunks, width, 1 + shared + local]`: e
 its derivatives. `variances` is the noise's constant parts, its relative parts, then the priors'.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 
 class Objective(NamedTuple):
-    """The fixed tensors of a problem."""
+    """The fixed arrays of a problem."""
 
     target: tf.Tensor  # [chunks, width, 1]
     used: tf.Tensor  # [chunks, width, 1]; 0 for padding and for readings set aside
@@ -37,6 +37,11 @@ class Objective(NamedTuple):
 def spec(rank: int, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
     """Free shapes let one trace serve every table."""
     return tf.TensorSpec([None] * rank, dtype)
+
+
+def stacked(specs: Any) -> Any:
+    """Give each of a structure of specs a first axis."""
+    return tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), specs)
 
 
 _PER_READING = tf.TensorSpec([None, None, 1], tf.float64)
@@ -71,7 +76,7 @@ class Weighing(NamedTuple):
 
 def apart(rows: tf.Tensor) -> list[tf.Tensor]:
     """Return the predictions `[chunks, width, 1]` and their derivatives."""
-    return tf.split(rows, [1, -1], axis=2)
+    return tf.split(rows, [1, -1], axis=-1)
 
 
 def linked(rows: tf.Tensor, objective: Objective) -> tf.Tensor:
@@ -82,7 +87,7 @@ def linked(rows: tf.Tensor, objective: Objective) -> tf.Tensor:
         predicted, slopes = apart(rows)
         gain = tf.math.rsqrt(tf.square(predicted) + tf.square(objective.knee))
         value = tf.where(logged, tf.asinh(predicted / objective.knee), predicted)
-        return tf.concat([value, slopes * tf.where(logged, gain, tf.ones_like(gain))], axis=2)
+        return tf.concat([value, slopes * tf.where(logged, gain, tf.ones_like(gain))], axis=-1)
 
     return tf.cond(tf.reduce_any(logged), logarithms, lambda: rows)
 
@@ -105,5 +110,5 @@ def pull(point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
 
 def cost(residuals: tf.Tensor, point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
     """Return the negative log posterior, up to a constant."""
-    prior = tf.reduce_sum(point * pull(point, weighing)) / 2
-    return tf.nn.l2_loss(whiten(residuals, weighing)) + prior
+    prior = tf.reduce_sum(point * pull(point, weighing))
+    return (tf.reduce_sum(tf.square(whiten(residuals, weighing))) + prior) / 2

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-5
 _OF_READING = 0.1
 # Readings times unknowns: 2 GB of derivatives, of which a step holds several copies.
 MAX_DERIVATIVES = 250_000_000
+_TYPES = [wanted.dtype.as_numpy_dtype for wanted in OBJECTIVE]
 
 
 class Prior(NamedTuple):
@@ -71,11 +73,14 @@ class Problem(abc.ABC):
         typical: The size of each channel's readings.
         version: Rises whenever a trace of `gradient` goes out of date.
         rough: Whether predictions are still so poor that relative noise must follow the readings.
+        seconds_per_call: The loop comes back about this often, so that progress shows and an
+            interrupt is heard.
         equations: How the Gauss–Newton system is solved.
         unit: What 1 is in the user's units, for each reading. Only the reported loss depends on it.
     """
 
     rough = False
+    seconds_per_call = 0.5
     equations: type = NormalEquations
     unit: np.ndarray | float = 1.0
     _state: search.State | None
@@ -88,7 +93,7 @@ class Problem(abc.ABC):
         aside: np.ndarray,
     ) -> None:
         self.readings, self.unknowns = readings, unknowns
-        self.point = tf.constant(point, tf.float64)
+        self.point: Any = np.array(point, np.float64)
         self.aside = aside
         self.typical, self._floor = readings.sizes(~self.aside)
         kinds = np.array(readings.noise)
@@ -138,10 +143,8 @@ class Problem(abc.ABC):
         self, state: search.State, passes: int, settled: float
     ) -> tuple[search.State, np.ndarray]:
         program, arguments = self.program()
-        limits = tf.constant(passes, tf.float64), tf.constant(settled, tf.float64)
-        state, logs = search.loop(program, self.equations)(
-            state, *limits, self.objective, arguments
-        )
+        given = state, np.float64(passes), np.float64(settled), self.objective, arguments
+        state, logs = search.loop(program, self.equations)(*given)
         return state, np.asarray(logs)
 
     def settle(self, state: search.State) -> None:
@@ -163,7 +166,12 @@ class Problem(abc.ABC):
         self.version += 1
 
     def refresh(self) -> None:
-        """Rebuild the objective."""
+        """Drop the objective too, after a change in the readings, the priors or their limits."""
+        vars(self).pop("objective", None)
+        self.forget()
+
+    @functools.cached_property
+    def objective(self) -> Objective:
         readings, unknowns, channels = self.readings, self.unknowns, len(self.readings.noise)
         used = readings.chunked(~self.aside) & (readings.slots >= 0)
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
@@ -188,11 +196,7 @@ class Problem(abc.ABC):
             block=readings.block[readings.slots[:, 0]],
             sizes=np.array([len(unknowns.shared), *unknowns.local.shape]),
         )
-        self.objective = Objective._make(
-            tf.constant(array.astype(wanted.dtype.as_numpy_dtype))
-            for array, wanted in zip(arrays, OBJECTIVE, strict=True)
-        )
-        self.forget()
+        return Objective._make(map(np.ndarray.astype, arrays, _TYPES))
 
     def _shares(self) -> np.ndarray:
         """Return the weight of each reading's squared error in the loss."""

@@ -11,6 +11,12 @@ _RELATIVE_FLOOR = 0.1
 _KNEE = 0.5
 
 
+def padded(count: int, bits: int = 3) -> int:
+    """Round up to so many significant bits, so that similar tables have the same shapes."""
+    unit = 1 << max(int(count).bit_length() - bits, 0)
+    return int(-(-count // unit) * unit)
+
+
 @dataclass(frozen=True)
 class Readings:
     """Readings `[count]`, sorted by block, then by channel, then by time.
@@ -30,6 +36,8 @@ class Readings:
     runs: np.ndarray | None = None
     # Divides the variance of each reading's noise.
     weight: np.ndarray | float = 1.0
+    # Whether the chunks' width is `padded`.
+    coarse: bool = False
 
     @cached_property
     def measured(self) -> np.ndarray:
@@ -84,6 +92,7 @@ class Readings:
         width = counts.max()
         if width * len(counts) > 1.25 * len(self.block):
             width = -(-len(self.block) // len(counts))
+        width = padded(width) if self.coarse else width
         chunks = -(-counts // width)
         shift = (np.cumsum(chunks) - chunks) * width - (np.cumsum(counts) - counts)
         slots = np.full(chunks.sum() * width, -1)

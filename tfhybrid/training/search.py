@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.training.evidence import Review, review
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, apart, cost, linked, spec
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, cost, linked, spec
 
 # `program(point, noise, *arguments)` is a `tf.function` with an input signature. `noise` is the
 # lowest relative noise level, which says how exact it need be. It returns the rows, NaN where it
@@ -48,16 +48,17 @@ class State(NamedTuple):
     )  # damping, its growth, follow-ups, best evidence, steps since, all steps, status
 
 
-def _shapes(equations: Any) -> State:
+def shapes(equations: Any) -> State:
     weighing, posterior = Weighing(spec(3), spec(1), spec(2)), equations.posterior_type.shapes()
     latest = Review(weighing, posterior, spec(3), *[spec(1)] * 2, *[spec(0)] * 5)
     return State(spec(1), spec(3), latest, tf.TensorSpec([7], tf.float64))
 
 
 @functools.cache
-def _blank(equations: type) -> State:
-    shapes = _shapes(equations)
-    empty = tf.nest.map_structure(lambda s: tf.zeros([0] * s.shape.rank, s.dtype), shapes)
+def blank(equations: type) -> State:
+    empty = tf.nest.map_structure(
+        lambda s: tf.zeros([0] * s.shape.rank, s.dtype), shapes(equations)
+    )
     first = empty.review._replace(
         cost=tf.constant(np.inf, tf.float64), share=tf.ones([], tf.float64)
     )
@@ -67,9 +68,9 @@ def _blank(equations: type) -> State:
 
 def begin(point: tf.Tensor, variances: np.ndarray, equations: type) -> State:
     """Return a state whose first trial, which is always accepted, is the point itself."""
-    blank = _blank(equations)
-    first = blank.review._replace(trial=point, variances=tf.constant(variances))
-    return blank._replace(point=point, review=first)
+    empty = blank(equations)
+    first = empty.review._replace(trial=point, variances=variances)
+    return empty._replace(point=point, review=first)
 
 
 def status(state: State) -> Status:
@@ -79,7 +80,7 @@ def status(state: State) -> Status:
 def resumed(state: State) -> State:
     """Return a state that the loop will go on from."""
     counters = np.append(np.asarray(state.counters)[:-1], Status.RUNNING)
-    return state._replace(counters=tf.constant(counters))
+    return state._replace(counters=counters)
 
 
 @functools.lru_cache(maxsize=64)
@@ -89,7 +90,7 @@ def loop(program: Any, equations: type) -> Callable[..., tuple[State, tf.Tensor]
     It evaluates up to `passes` trials, and stops once less than `settled` remains to be gained.
     It returns the state, and the loss and the log evidence after each pass `[passes, 2]`.
     """
-    states, advance = _shapes(equations), _traced_advance(equations)
+    states, advance = shapes(equations), _traced_advance(equations)
     signature = [states, spec(0), spec(0), OBJECTIVE, tuple(program.input_signature[2:])]
 
     @tf.function(input_signature=signature, autograph=False)
@@ -97,22 +98,15 @@ def loop(program: Any, equations: type) -> Callable[..., tuple[State, tf.Tensor]
         state: State, passes: tf.Tensor, settled: tf.Tensor, objective: Objective, arguments: Any
     ) -> tuple[State, tf.Tensor]:
         def body(state: State, logs: tf.Tensor, done: tf.Tensor) -> tuple[Any, ...]:
-            noise = tf.reduce_min(
-                tf.reduce_sum(objective.noise_map * state.review.variances, axis=1)
-            )
-            rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
-            state = advance(state, linked(rows, objective), effort, settled, objective)
-            loss = tf.reduce_sum(
-                objective.counted * tf.square(apart(state.rows)[0] - objective.target)
-            )
-            return state, tf.concat([logs, [[loss, state.review.evidence]]], axis=0), done + 1
+            state, logged = one_pass(program, advance, state, settled, objective, arguments)
+            return state, tf.concat([logs, [logged]], axis=0), done + 1
 
-        shapes = tf.nest.map_structure(lambda s: s.shape, (states, spec(2), spec(0)))
+        invariants = tf.nest.map_structure(lambda s: s.shape, (states, spec(2), spec(0)))
         state, logs, _ = tf.while_loop(
             lambda state, _, done: (done < passes) & tf.equal(state.counters[-1], 0),
             body,
             (state, tf.zeros([0, 2], tf.float64), tf.zeros([], tf.float64)),
-            shape_invariants=shapes,
+            shape_invariants=invariants,
             parallel_iterations=1,
         )
         return state, logs
@@ -121,30 +115,47 @@ def loop(program: Any, equations: type) -> Callable[..., tuple[State, tf.Tensor]
     return run.get_concrete_function()
 
 
+def one_pass(
+    program: Program,
+    advance: Callable[..., State],
+    state: State,
+    settled: tf.Tensor,
+    objective: Objective,
+    arguments: Any,
+) -> tuple[State, tf.Tensor]:
+    """Evaluate a trial. Return the next state, and its loss and log evidence."""
+    noise = tf.reduce_min(tf.linalg.matvec(objective.noise_map, state.review.variances), axis=-1)
+    rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
+    state = advance(state, linked(rows, objective), effort, settled, objective)
+    squares = objective.counted * tf.square(state.rows[..., :1] - objective.target)
+    return state, tf.stack([tf.reduce_sum(squares, [-3, -2, -1]), state.review.evidence], axis=-1)
+
+
 @functools.cache
 def _traced_advance(equations: type) -> Callable[..., State]:
-    signature = [_shapes(equations), spec(3), spec(0), spec(0), OBJECTIVE]
-    return tf.function(lambda *given: _advance(equations, *given), signature, autograph=False)
+    signature = [shapes(equations), spec(3), spec(0), spec(0), OBJECTIVE]
+    return tf.function(lambda *given: judge(equations, tf.cond, *given), signature, autograph=False)
 
 
-def _advance(
+def judge(
     equations: type,
+    choose: Callable[..., Any],
     state: State,
     rows: tf.Tensor,
     effort: tf.Tensor,
     settled: tf.Tensor,
     objective: Objective,
 ) -> State:
-    """Judge the trial whose rows these are, and propose the next."""
+    """Judge the trial whose rows these are, and propose the next. `choose` is like `tf.cond`."""
     damping, growth, follow_ups, best, idle, age, _ = tf.unstack(state.counters)
     last, zero = state.review, tf.zeros_like(damping)
     fresh = tf.math.is_inf(last.cost)
     finite = tf.math.is_finite(tf.reduce_sum(rows))
 
     def gain() -> tf.Tensor:
-        return last.cost - cost(apart(rows)[0] - objective.target, last.trial, last.weighing)
+        return last.cost - cost(rows[..., :1] - objective.target, last.trial, last.weighing)
 
-    agreement = tf.cond(fresh, lambda: zero + 0.5, lambda: gain() / last.expected)
+    agreement = choose(fresh, lambda: zero + 0.5, lambda: gain() / last.expected)
     follow = finite & (agreement < _DISAPPOINTING) & (follow_ups < _FOLLOW_UPS)
     accept = fresh | (finite & (agreement > 0) & ~follow)
     relief = tf.maximum(1 - (2 * tf.minimum(agreement, 1.0) - 1) ** 3, _RELIEF)
@@ -153,9 +164,9 @@ def _advance(
     growth = tf.where(accept, zero + _FIRST_GROWTH, tf.where(follow, growth, 2 * growth))
 
     tried, kept = (last.trial, rows), (state.point, state.rows)
-    looked = tf.cond(accept | follow, lambda: tried, lambda: kept)
+    looked = choose(accept | follow, lambda: tried, lambda: kept)
     latest = review(looked[0], looked[1], last.variances, damping, objective, equations)
-    (point, rows), latest = tf.cond(
+    (point, rows), latest = choose(
         follow, lambda: (kept, last._replace(trial=latest.trial)), lambda: (looked, latest)
     )
 

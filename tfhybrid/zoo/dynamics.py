@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.equations.evaluation import Scope, Term
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Node
@@ -97,6 +97,8 @@ class Dynamics:
 class Bound:
     """The expressions at given shared unknowns.
 
+    `shared` and `constants` are vectors, or have a row for each of the batch.
+
     Args:
         constants: The layers' frames, then the known parameters, then the states' sizes.
         width: The number of derivatives to carry: in the shared and the local unknowns, then in
@@ -116,10 +118,10 @@ class Bound:
         system = self.system
         names = list(dynamics.begins)
         sizes = [*dynamics.frame_sizes, len(system.known), len(system.states)]
-        *frames, known, self.sizes = tf.split(constants, sizes)
-        kernels = tf.split(shared, dynamics.kernel_sizes) if names else []
+        *frames, known, self.sizes = tf.split(constants, sizes, axis=-1)
+        kernels = tf.split(shared, dynamics.kernel_sizes, axis=-1) if names else []
         self._weights = dict(zip(names, zip(kernels, frames, strict=True), strict=True))
-        self._known = dict(zip(system.known, map(Dual, tf.unstack(known)), strict=True))
+        self._known = dict(zip(system.known, map(Dual, entries(known)), strict=True))
         self.terms = {}
         for name, network in dynamics.networks.items():
             begin = dynamics.begins[name]
@@ -150,7 +152,7 @@ class Bound:
 
     def driven(self, time: tf.Tensor, inputs: tf.Tensor) -> dict[str, Dual]:
         """Return the variables for time `[batch, 1]` and the inputs `[batch, inputs]`."""
-        values = map(Dual, (time, *columns(inputs)))
+        values = map(Dual, (time, *entries(inputs)))
         return dict(zip(("t", *self.system.inputs), values, strict=True))
 
     def scope(self, variables: Mapping[str, Dual]) -> Scope:
@@ -190,11 +192,6 @@ class Bound:
 
 def _in_precision(term: Term, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
     return lambda arguments: term([x.cast(precision) for x in arguments]).cast(tf.float64)
-
-
-def columns(matrix: tf.Tensor) -> list[tf.Tensor]:
-    """Take `[batch, count]` apart into columns `[batch, 1]`."""
-    return tf.split(matrix, matrix.shape[1], axis=1) if matrix.shape[1] else []
 
 
 def unpack(packed: tf.Tensor) -> list[Dual]:

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.layers.surrogate import Surrogate
 from tfhybrid.training.network_problem import flatten, unflatten
-from tfhybrid.zoo.dynamics import Bound, columns, pack
+from tfhybrid.zoo.dynamics import Bound, pack
 from tfhybrid.zoo.mesh import Mesh, Points
 from tfhybrid.zoo.shooting import Shooting
 from tfhybrid.zoo.solution import ODESolution
@@ -106,7 +106,7 @@ class PaperLoss:
         bound = Bound(dynamics, shared, self.integrated.constants, 0, precision)
 
         def variables(points: Points) -> dict[str, Dual]:
-            own = columns(tf.gather(departures, mesh.experiment[points.piece]))
+            own = entries(tf.gather(departures, mesh.experiment[points.piece]))
             driven = bound.driven(tf.constant(points.time[:, None]), tf.constant(points.inputs))
             return bound.parameters(own) | driven
 
@@ -123,7 +123,7 @@ class PaperLoss:
         rates = bound.evaluate(system.rates, variables(self._inside), state[..., None])[..., 0]
         residuals = slopes[: state.shape[0]] - self._inside.rates - rates
 
-        fitted = columns(tf.gather(study.guess + study.size * shifts, mesh.experiment))
+        fitted = entries(tf.gather(study.guess + study.size * shifts, mesh.experiment))
         origin = pack(bound.initial(variables(self._starts), fitted, fitted), here[..., None])
         jumps = here - mesh.jump - tf.where(mesh.rank[:, None] == 0, origin[..., 0], end)
         return errors, residuals, jumps

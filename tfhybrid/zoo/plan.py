@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfhybrid.data.timeline import Timeline
 from tfhybrid.equations.tree import names
+from tfhybrid.training.readings import padded
 from tfhybrid.zoo import rollout
 from tfhybrid.zoo.dynamics import Dynamics
 
@@ -17,8 +17,6 @@ from tfhybrid.zoo.dynamics import Dynamics
 EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
-# The stages of this many lanes, with their derivatives, still fit a processor's cache.
-_GROUP_LANES = 32
 # Dense readings are passed in runs of up to this many, while this many stops are left: enough for
 # a warm-up to steer by.
 _LONGEST_RUN, _LEAST_STOPS = 16, 32
@@ -39,6 +37,7 @@ class Plan:
     Args:
         guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
         thin: Whether the integration may pass dense readings without stopping.
+        coarse: Pad to a power of two, so that tables of unlike length share a compilation.
 
     Attributes:
         stops: Marks the nodes where it stops.
@@ -51,6 +50,7 @@ class Plan:
         guess: np.ndarray,
         size: np.ndarray,
         thin: bool = False,
+        coarse: bool = False,
     ) -> None:
         self.dynamics, self.timeline = dynamics, timeline
         self.stops = _stops(timeline) if thin else np.ones(len(timeline.time), bool)
@@ -60,13 +60,16 @@ class Plan:
         lane, offset = _pack(counts)
         self._length = int((offset + counts).max())
         self._nodes = int(np.bincount(lane, timeline.counts).max())
-        groups = -(-(lane.max() + 1) // _GROUP_LANES)
-        nodes, lanes = _padded(self._length), _padded(-(-(lane.max() + 1) // groups))
+        groups = -(-(lane.max() + 1) // rollout.GROUP_LANES)
+        nodes, lanes = (
+            padded(self._length, 1 if coarse else 3),
+            padded(-(-(lane.max() + 1) // groups)),
+        )
         group, lane = lane % groups, lane // groups
         self._shape = groups, nodes, lanes
         position = np.arange(len(stop)) + (offset - np.flatnonzero(first))[experiment]
         self._place = (group[experiment] * nodes + position) * lanes + lane[experiment]
-        self.experiment = tf.constant(self._spread(experiment), tf.int32)
+        self.experiment = self._spread(experiment.astype(np.int32))
 
         before = stop[np.arange(len(stop)) - ~first]
         self._fields = rollout.Fields(
@@ -98,26 +101,25 @@ class Plan:
         """At each stop, move the states a share `gain` of the way to `toward` `[nodes, states]`."""
         fields, gain, toward = self._fields, gain[self.stops], toward[self.stops]
         fields = fields._replace(keep=fields.keep - gain, add=fields.add + gain * toward)
-        self.tensor = tf.constant(self._spread(np.column_stack([*fields, self._passing])))
+        self.entries = self._spread(np.column_stack([*fields, self._passing]))
 
-    def picks(self, node: np.ndarray, output: np.ndarray) -> tf.Tensor:
+    def picks(self, node: np.ndarray, output: np.ndarray) -> np.ndarray:
         """Return the indices that pick outputs at nodes; the two broadcast to two dimensions."""
-        return tf.constant(
-            self._record[node] * len(self.dynamics.system.outputs) + output, tf.int32
-        )
+        return (self._record[node] * len(self.dynamics.system.outputs) + output).astype(np.int32)
 
-    def program(self, derivatives: bool, stiff: bool) -> Callable[..., Any]:
-        return rollout.program(self.dynamics, derivatives, stiff, bool(self._passing.size))
+    def program(self, derivatives: bool, stiff: bool, many: bool = False) -> Callable[..., Any]:
+        build = rollout.program_of_many if many else rollout.program
+        return build(self.dynamics, derivatives, stiff, bool(self._passing.size))
 
     def arguments(
-        self, constants: Any, picks: tf.Tensor, stiff: bool, loosest: float = rollout.TOLERANCE
-    ) -> tuple[tf.Tensor, ...]:
+        self, constants: Any, picks: np.ndarray, stiff: bool, loosest: float = rollout.TOLERANCE
+    ) -> tuple[np.ndarray, ...]:
         """Return what `program` takes after the point and the noise."""
-        settings = tf.constant([self._length, loosest, budget(stiff, self._nodes)], tf.float64)
-        return constants, settings, self.tensor, self.experiment, picks
+        settings = np.array([self._length, loosest, budget(stiff, self._nodes)], float)
+        return constants, settings, self.entries, self.experiment, picks
 
     def run(
-        self, point: Any, constants: Any, picks: tf.Tensor, stiff: bool, derivatives: bool = True
+        self, point: Any, constants: Any, picks: np.ndarray, stiff: bool, derivatives: bool = True
     ) -> tuple[np.ndarray, float]:
         """Return the picked outputs, and the share of the budget of steps that they took."""
         for implicit in (True,) if stiff else (False, True):
@@ -164,9 +166,3 @@ def _pack(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         placed[:, experiment] = lane, offset
         heapq.heapreplace(filled, (offset + counts[experiment], lane))
     return placed[0], placed[1]
-
-
-def _padded(count: int) -> int:
-    """Round up to one of four sizes per doubling, so that similar tables share a compilation."""
-    unit = 1 << max(int(count).bit_length() - 3, 0)
-    return int(-(-count // unit) * unit)

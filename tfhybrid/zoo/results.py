@@ -14,14 +14,14 @@ from tfhybrid.analysis.calibration import Calibration, calibrate
 from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.analysis.linearised import Linearised
 from tfhybrid.data.timeline import Timeline
-from tfhybrid.equations.dual import Dual, with_slope
+from tfhybrid.equations.dual import Dual, entries, with_slope
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name, derivative_order, hidden_calls, names
 from tfhybrid.errors import InputError, suggest
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.training.posterior import Posterior
 from tfhybrid.training.problem import Problem
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns
+from tfhybrid.zoo.dynamics import Bound, Dynamics
 from tfhybrid.zoo.rollout import term_rows
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
@@ -148,7 +148,7 @@ class Results(abc.ABC):
             if isinstance(tree, Name) and tree.name in values:
                 return values[tree.name]
             variables = {key: Dual(tf.constant(column[:, None])) for key, column in values.items()}
-            scope = bound().scope(bound().parameters(columns(departures)) | variables)
+            scope = bound().scope(bound().parameters(entries(departures)) | variables)
             return np.broadcast_to(scope(tree).value, (len(departures), 1))[:, 0]
 
         calls = self.system.calls(name)

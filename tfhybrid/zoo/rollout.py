@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.equations.system import System
 from tfhybrid.layers.adaptive import IMPLICIT_STAGES, Integrator
-from tfhybrid.training.objective import spec
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
+from tfhybrid.training.objective import spec, stacked
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 
 # The relative error of a step in everything that is reported. During a fit, it need only be this
 # far below the noise.
 TOLERANCE, _BELOW_NOISE = 1e-9, 1e-3
+# The stages of this many lanes, with their derivatives, still fit a processor's cache.
+GROUP_LANES = 32
+_TWO = tf.float64, tf.float64
 
 
 class Fields(NamedTuple):
@@ -57,21 +60,9 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) ->
     If it `passes`, further fields of the plan are times on the way to each node, counted from the
     one before. The outputs at those follow the node's own.
     """
-    system = dynamics.system
     width = dynamics.shared + dynamics.local if derivatives else 0
-    fields = None if passes else sum(_widths(system))
 
-    signature = [
-        spec(1),
-        spec(0),
-        tf.TensorSpec([dynamics.constants], tf.float64),
-        tf.TensorSpec([3], tf.float64),
-        tf.TensorSpec([None, None, None, fields], tf.float64),
-        spec(3, tf.int32),
-        spec(2, tf.int32),
-    ]
-
-    @tf.function(input_signature=signature, autograph=False)
+    @tf.function(input_signature=_signature(dynamics, passes), autograph=False)
     def run(
         point: tf.Tensor,
         noise: tf.Tensor,
@@ -81,22 +72,88 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) ->
         experiment: tf.Tensor,
         picks: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        shared, local = tf.split(point, [dynamics.shared, -1])
-        if dynamics.local:
-            local = tf.gather(tf.reshape(local, [-1, dynamics.local]), experiment)
-            plan = tf.concat([local, plan], axis=3)
-        settings = tf.minimum(
-            settings, tf.maximum(noise * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
-        )
+        shared, plan, settings = _prepared(dynamics, point, noise, settings, plan, experiment)
         # What is constant along the way stays outside XLA, which would compile it piece by piece.
         rollout = _Rollout(dynamics, shared, constants, settings, width, stiff, passes)
-        compiled = tf.function(rollout.run, jit_compile=True, autograph=False)
-        outputs, used = tf.map_fn(compiled, plan, fn_output_signature=(tf.float64, tf.float64))
-        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(
-            used
-        ) / rollout.budget
+        outputs, effort = tf.map_fn(rollout.compiled, plan, fn_output_signature=_TWO)
+        return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(effort)
 
     return run
+
+
+@functools.lru_cache(maxsize=64)
+def program_of_many(
+    dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool
+) -> Callable[..., Any]:
+    """Return `program` for several sets of unknowns: every argument and result gains a first axis.
+
+    The lanes of them all are grouped anew, each with its own weights, tolerance and budget.
+    """
+    width = dynamics.shared + dynamics.local if derivatives else 0
+
+    @tf.function(input_signature=stacked(_signature(dynamics, passes)), autograph=False)
+    def run(
+        point: tf.Tensor,
+        noise: tf.Tensor,
+        constants: tf.Tensor,
+        settings: tf.Tensor,
+        plan: tf.Tensor,
+        experiment: tf.Tensor,
+        picks: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        shared, plan, settings = _prepared(dynamics, point, noise, settings, plan, experiment)
+        members, groups, nodes, lanes, fields = tf.unstack(tf.shape(plan))
+        total = members * groups * lanes
+        # The last lane fills up the last group.
+        lane = tf.minimum(tf.range(total + -total % GROUP_LANES), total - 1)
+        lane = tf.reshape(lane, [-1, 1, GROUP_LANES])
+        entry = (lane // lanes * nodes + tf.range(nodes)[:, None]) * lanes + lane % lanes
+        plan = tf.gather(tf.reshape(plan, [-1, plan.shape[-1] or fields]), entry)
+        own = [tf.gather(x, lane[:, 0] // (groups * lanes)) for x in (shared, constants, settings)]
+        outputs, effort = tf.map_fn(
+            lambda x: _Rollout(dynamics, *x[1:], width, stiff, passes).compiled(x[0]),
+            (plan, *own),
+            fn_output_signature=_TWO,
+        )
+        count = tf.shape(outputs)[3]
+        node, lane = picks // count // lanes, picks // count % lanes
+        lane += (tf.range(members)[:, None, None] * groups + node // nodes) * lanes
+        entry = (lane // GROUP_LANES * nodes + node % nodes) * GROUP_LANES + lane % GROUP_LANES
+        rows = tf.gather(tf.reshape(outputs, [-1, 1 + width]), entry * count + picks % count)
+        return rows, tf.reduce_max(tf.reshape(tf.reshape(effort, [-1])[:total], [members, -1]), 1)
+
+    return run
+
+
+def _signature(dynamics: Dynamics, passes: bool) -> list[tf.TensorSpec]:
+    fields = None if passes else sum(_widths(dynamics.system))
+    return [
+        spec(1),
+        spec(0),
+        tf.TensorSpec([dynamics.constants], tf.float64),
+        tf.TensorSpec([3], tf.float64),
+        tf.TensorSpec([None, None, None, fields], tf.float64),
+        spec(3, tf.int32),
+        spec(2, tf.int32),
+    ]
+
+
+def _prepared(
+    dynamics: Dynamics,
+    point: tf.Tensor,
+    noise: tf.Tensor,
+    settings: tf.Tensor,
+    plan: tf.Tensor,
+    experiment: tf.Tensor,
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Return the shared unknowns, the plan with the local ones, and the settings at this noise."""
+    shared, local = tf.split(point, [dynamics.shared, -1], axis=-1)
+    if dynamics.local:
+        leading = tf.unstack(tf.shape(noise), noise.shape.rank)
+        local = tf.reshape(local, [*leading, -1, dynamics.local])
+        plan = tf.concat([tf.gather(local, experiment, batch_dims=len(leading)), plan], axis=-1)
+    needed = tf.maximum(noise[..., None] * _BELOW_NOISE + [np.inf, 0, np.inf], TOLERANCE)
+    return shared, plan, tf.minimum(settings, needed)
 
 
 def term_rows(
@@ -104,7 +161,7 @@ def term_rows(
 ) -> np.ndarray:
     """Return a term and its derivatives, `[points, 1 + shared]`. Tracing would take longer."""
     bound = Bound(dynamics, tf.constant(shared), tf.constant(constants), dynamics.shared)
-    result = bound.terms[name]([Dual(column) for column in columns(tf.constant(points))])
+    result = bound.terms[name]([Dual(column) for column in entries(tf.constant(points))])
     return np.asarray(pack([result], result.tangent[:, None])[:, 0])  # type: ignore[index]
 
 
@@ -120,12 +177,26 @@ class _Rollout:
         passes: bool,
     ) -> None:
         self.system, self.width, self.passes = dynamics.system, width, passes
-        self.bound = Bound(dynamics, shared, constants, width)
-        self.values = Bound(dynamics, shared, constants, 0) if stiff else None
-        count, self.tolerance, self.budget = tf.unstack(settings)
-        self.count = tf.cast(count, tf.int32)
+        self._given = dynamics, shared, constants
+        self.bound = Bound(*self._given, width)
+        # The implicit method evaluates all of its stages in one batch.
+        self.of_stages = self.repeated(IMPLICIT_STAGES, width) if stiff else self.bound
+        self.values = self.repeated(IMPLICIT_STAGES, 0) if stiff else None
+        count, self.tolerance, self.budget = tf.unstack(settings[..., None, None], axis=-3)
+        self.count = tf.cast(tf.reduce_max(count), tf.int32)
+        self.compiled = tf.function(self.run, jit_compile=True, autograph=False)
+
+    def repeated(self, copies: Any, width: int) -> Bound:
+        """Return the expressions for a batch in which each lane comes so many times."""
+        dynamics, *weights = self._given
+        if len(weights[0].shape) > 1:
+            weights = [tf.repeat(part, copies, axis=0) for part in weights]
+        elif width == self.width:
+            return self.bound
+        return Bound(dynamics, weights[0], weights[1], width)
 
     def run(self, plan: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the outputs at every node, and the share of its budget that each lane used."""
         nodes, lanes = tf.shape(plan)[0], tf.shape(plan)[1]
         shape = [len(self.system.states), 1 + self.width]
 
@@ -136,9 +207,9 @@ class _Rollout:
         element = [None, None if self.passes else len(self.system.outputs), 1 + self.width]
         state = tf.ensure_shape(tf.zeros([lanes, *shape], tf.float64), [None, *shape])
         record = tf.TensorArray(tf.float64, nodes, element_shape=element)
-        start = tf.constant(0), record, state, state[:, :1, :1], tf.zeros([], tf.float64)
+        start = tf.constant(0), record, state, state[:, :1, :1], state[:, :1, :1]
         _, record, _, _, used = tf.while_loop(lambda k, *_: k < self.count, visit, start)
-        return record.stack(), used
+        return record.stack(), used / self.budget
 
     def visit(
         self, entry: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
@@ -150,18 +221,17 @@ class _Rollout:
             width = bound.dynamics.local + sum(_widths(system))
             entry, passing = tf.split(entry, [width, -1], axis=1)
             passing = passing[..., None]
-        node, shifts, variables = self.read(entry)
-        # The implicit method evaluates all of its stages in one batch.
-        way, _, of_stages = (
-            self.read(tf.repeat(entry, IMPLICIT_STAGES, 0)) if self.values else (node, 0, variables)
-        )
+        way, _, of_stages = node, shifts, variables = self.read(entry, bound)
+        if self.values:
+            way, _, of_stages = self.read(tf.repeat(entry, IMPLICIT_STAGES, 0), self.of_stages)
 
         def on_the_way(elapsed: tf.Tensor) -> dict[str, Dual]:
             return of_stages(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
 
         def rate(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
             infused = self.as_value(way.rates)
-            return bound.evaluate(system.rates, on_the_way(elapsed[..., 0]), state) + infused
+            given = on_the_way(elapsed[..., 0])
+            return self.of_stages.evaluate(system.rates, given, state) + infused
 
         def jacobian(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
             assert self.values is not None
@@ -174,16 +244,16 @@ class _Rollout:
             rate,
             None if self.values is None else jacobian,
             self.tolerance,
-            bound.sizes[:, None],
+            bound.sizes[..., None],
             self.budget,
         )
         duration, longest, first = (f[..., None] for f in (node.duration, node.longest, node.first))
         state, h, used, *passed = integrator.advance(state, duration, h, longest, used, passing)
 
         here = variables(node.since + node.duration, node.inputs)
-        fitted = columns(node.guess + node.size * shifts)
+        fitted = entries(node.guess + node.size * shifts)
         state = tf.where(
-            first > 0, pack(bound.initial(here, fitted, columns(node.size)), state), state
+            first > 0, pack(bound.initial(here, fitted, entries(node.size)), state), state
         )
         outputs = bound.outputs(here, state)
         if passed:
@@ -193,21 +263,25 @@ class _Rollout:
 
     def passed(self, entry: tf.Tensor, passing: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
         """Return the outputs `[lanes, passing * outputs, 1 + width]` at the passing times."""
-        way, _, variables = self.read(tf.repeat(entry, tf.shape(passing)[1], axis=0))
+        copies = tf.shape(passing)[1]
+        bound = self.repeated(copies, self.width)
+        way, _, variables = self.read(tf.repeat(entry, copies, axis=0), bound)
         elapsed = tf.reshape(passing, [-1, 1])
         there = variables(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
         states = tf.reshape(states, [-1, len(self.system.states), 1 + self.width])
-        outputs = self.bound.outputs(there, states)
+        outputs = bound.outputs(there, states)
         return tf.reshape(outputs, [tf.shape(entry)[0], -1, 1 + self.width])
 
-    def read(self, entry: tf.Tensor) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
+    def read(
+        self, entry: tf.Tensor, bound: Bound
+    ) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
         """Return a node, its initial values' unknowns, and a function from time and inputs to all
         variables but the states."""
         system = self.system
         widths = [len(system.free), len(system.varying), *_widths(system)]
         shifts, departures, *fields = tf.split(entry, widths, axis=1)
-        parameters = self.bound.parameters(columns(departures))
-        return Fields(*fields), shifts, lambda t, inputs: parameters | self.bound.driven(t, inputs)
+        parameters = bound.parameters(entries(departures))
+        return Fields(*fields), shifts, lambda t, inputs: parameters | bound.driven(t, inputs)
 
     def as_value(self, values: tf.Tensor) -> tf.Tensor:
         """Pack `[batch, states]` with derivatives of zero."""

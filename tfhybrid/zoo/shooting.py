@@ -4,7 +4,6 @@ from collections.abc import Generator, Mapping
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from tfhybrid.analysis.diagnosis import between_replicates
 from tfhybrid.errors import InputError
@@ -51,7 +50,7 @@ class Shooting(Problem):
     ) -> None:
         self.dynamics, self.study = dynamics, study
         readings, experiments = study.readings, len(study.timeline.labels)
-        self.plan = Plan(dynamics, study.timeline, study.guess, study.size, thin=True)
+        self.plan = Plan(dynamics, study.timeline, study.guess, study.size, True, readings.coarse)
         self._picks = self.plan.picks(readings.chunked(study.node), readings.chunked(study.output))
         layout = unknowns(dynamics, experiments, frozen)
         self._following, self._retreats = False, 0
@@ -76,14 +75,14 @@ class Shooting(Problem):
         return ODESolution(
             shared,
             local,
-            np.asarray(self.constants),
+            self.constants,
             self.variances,
             self.aside,
             self.stiff,
             np.zeros(0),
         )
 
-    def program(self) -> tuple[Program, tuple[tf.Tensor, ...]]:
+    def program(self) -> tuple[Program, tuple[np.ndarray, ...]]:
         arguments = self.plan.arguments(self.constants, self._picks, self.stiff, _LOOSEST_TOLERANCE)
         return self.plan.program(True, self.stiff), arguments
 
@@ -151,7 +150,7 @@ class Shooting(Problem):
                 yield from self._release()
                 if error < np.nan_to_num(self._relative_error(), nan=np.inf):
                     self.point, self.variances, constants = first
-                    self.set_constants(np.asarray(constants))
+                    self.set_constants(constants)
         except GeneratorExit:
             self._follow(None)
             raise
@@ -172,7 +171,7 @@ class Shooting(Problem):
         for index in free * 2:
             along = np.arange(len(point)) == index
             point = min((point + shift * along for shift in _SHIFTS), key=error)
-        self.point = tf.constant(point)
+        self.point = point
         self._follow(None)
 
     def _release(self) -> Generator[None, None, None]:
@@ -193,7 +192,7 @@ class Shooting(Problem):
         self.set_constants(self.scaling.constants(states))
 
     def set_constants(self, constants: np.ndarray) -> None:
-        self.constants = tf.constant(constants)
+        self.constants = constants
         self.unknowns = replace(self.unknowns, penalty=penalty(self.dynamics, constants))
         self.refresh()
 
@@ -226,7 +225,7 @@ class Shooting(Problem):
 
     def _within(self, error: float, limit: float) -> bool:
         """Say whether the present error is within a limit, or as low as replicates allow."""
-        if error <= limit or not np.isfinite(error):
+        if error <= limit or not (np.isfinite(error) and self.study.replicated):
             return error <= limit
         table = self.study.reading_table().assign(error=self.predicted() - self.readings.value)
         floor = np.zeros(len(self.typical))

@@ -1,5 +1,7 @@
 """A table as the data of one system: its readings, and where its experiments start."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
@@ -139,6 +141,12 @@ class ODEStudy(Study):
         self.size = np.ones_like(self.guess)
         for index, state in enumerate(system.free):
             self.guess[:, index], self.size[:, index] = self._initial(system.states.index(state))
+
+    @functools.cached_property
+    def replicated(self) -> bool:
+        """Whether any two readings might be replicates."""
+        repeats = np.diff(self.timeline.time[self.node]) == 0
+        return len(self.timeline.labels) > 1 or bool(repeats.any())
 
     def reading_table(self) -> pd.DataFrame:
         """Return a row for each reading, as `analysis.diagnosis` takes them."""

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.layers.surrogate import BASIS_SIZE
 from tfhybrid.training.objective import spec
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 
 
 class Sites(NamedTuple):
@@ -98,9 +98,9 @@ class _Residuals:
         guess, size = tf.split(
             tf.gather(initial, starts.experiment), [len(system.free)] * 2, axis=1
         )
-        fitted = columns(guess + size * tf.gather(self.shifts, starts.experiment))
+        fitted = entries(guess + size * tf.gather(self.shifts, starts.experiment))
         state = self.seeded(self.surrogate(starts, starts.basis) - starts.added)
-        origin = pack(bound.initial(self.variables(starts), fitted, columns(size)), state)
+        origin = pack(bound.initial(self.variables(starts), fitted, entries(size)), state)
         before = starts._replace(
             piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), basis=starts.other
         )
@@ -115,7 +115,7 @@ class _Residuals:
         )
 
     def variables(self, sites: Sites) -> dict[str, Dual]:
-        departures = columns(tf.gather(self.departures, sites.experiment))
+        departures = entries(tf.gather(self.departures, sites.experiment))
         return self.bound.parameters(departures) | self.bound.driven(
             sites.drive[:, :1], sites.drive[:, 1:]
         )

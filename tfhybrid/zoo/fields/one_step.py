@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.errors import InputError, listing
 from tfhybrid.layers.field_rates import FieldRates
 from tfhybrid.layers.stencils import Grid
 from tfhybrid.training.objective import spec
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 from tfhybrid.zoo.fields.frame_pairs import FramePairs
 from tfhybrid.zoo.fields.frames import Frames, variable_names
 from tfhybrid.zoo.fields.problem import FieldProblem, violations
@@ -74,10 +74,10 @@ def changes(bound: Bound, departures: tf.Tensor, steps: Steps) -> tf.Tensor:
     widths = [1, 1, len(system.inputs), len(system.states)]
     length, time, inputs, infused = tf.split(at_nodes(steps.drives), widths, axis=1)
     own = at_nodes(tf.gather(departures, steps.experiment))
-    variables = bound.parameters(columns(own)) | bound.driven(time, inputs)
+    variables = bound.parameters(entries(own)) | bound.driven(time, inputs)
     fields = tf.reshape(steps.fields, [-1, len(system.states)])
     equations = FieldRates(system, bound.terms, Grid(steps.x), at_nodes(steps.chosen), upwind=False)
-    rates = equations(variables, *([Dual(c) for c in columns(x)] for x in (fields, infused)))
+    rates = equations(variables, *([Dual(c) for c in entries(x)] for x in (fields, infused)))
     moved = [
         rate * Dual(length)
         for name, rate in zip(system.states, rates, strict=True)

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.training.problem import Problem
 from tfhybrid.training.readings import Readings
 from tfhybrid.zoo import scaling
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 from tfhybrid.zoo.fields import frames
 from tfhybrid.zoo.fields.frames import CONSTRAINT_POINTS, Frames
 from tfhybrid.zoo.fields.study import FieldStudy
@@ -26,7 +26,7 @@ _FIRST_NOISE = 0.1
 def violations(bound: Bound, points: tf.Tensor) -> tf.Tensor:
     """Return each constraint at each of the `points`, in tolerances, `[count, 1 + width]`."""
     system: Any = bound.system
-    named = dict(zip(frames.variable_names(system), map(Dual, columns(points)), strict=True))
+    named = dict(zip(frames.variable_names(system), map(Dual, entries(points)), strict=True))
     population = [tf.zeros([], tf.float64)] * len(system.varying)
     scope = bound.scope(bound.parameters(population) | named)
     like = tf.zeros([tf.shape(points)[0], 1, 1 + bound.width], tf.float64)

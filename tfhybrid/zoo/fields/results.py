@@ -10,7 +10,8 @@ import scipy
 from tfhybrid.analysis import diagnosis
 from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.data.timeline import build_timeline
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns
+from tfhybrid.equations.dual import entries
+from tfhybrid.zoo.dynamics import Bound, Dynamics
 from tfhybrid.zoo.fields import frames
 from tfhybrid.zoo.fields.one_step import OneStep
 from tfhybrid.zoo.fields.problem import FieldProblem
@@ -93,7 +94,7 @@ class FieldResults(Results):
         def unknowns() -> tuple[Any, Any]:
             bound = Bound(self.dynamics, self.solution.shared, self.solution.constants, 0)
             local = self.solution.local[np.repeat(given.experiment, given.x.shape[1])]
-            return bound.parameters(columns(local[:, self.dynamics.starts :])), bound.terms
+            return bound.parameters(entries(local[:, self.dynamics.starts :])), bound.terms
 
         return frames.arguments(self.study.system, name, given, unknowns)
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.layers.field_rates import FieldRates
 from tfhybrid.layers.rosenbrock import Rosenbrock
 from tfhybrid.layers.stencils import Grid
 from tfhybrid.training.objective import spec
-from tfhybrid.zoo.dynamics import Bound, Dynamics, columns, pack, unpack
+from tfhybrid.zoo.dynamics import Bound, Dynamics, pack, unpack
 
 # No step is longer than this share of the experiment. At an equilibrium the values alone would
 # allow any step, but their derivatives and a term of time would not.
@@ -136,9 +136,9 @@ def _advance(dynamics: Dynamics, width: int) -> Callable[..., tuple[tf.Tensor, .
             driven = bound.driven(since + elapsed[0], held + slopes * elapsed[0])
             if in_time and state.shape[2] > 1:
                 last = np.eye(state.shape[2])[-1]
-                speeds = zip(driven.items(), [tf.ones_like(since), *columns(slopes)], strict=True)
+                speeds = zip(driven.items(), [tf.ones_like(since), *entries(slopes)], strict=True)
                 driven = {name: Dual(d.value, speed * last) for (name, d), speed in speeds}
-            found = rates(parameters | driven, unpack(state), list(map(Dual, columns(infused))))
+            found = rates(parameters | driven, unpack(state), list(map(Dual, entries(infused))))
             return pack(found, state)
 
         integrator = Rosenbrock(
