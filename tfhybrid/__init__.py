@@ -5,5 +5,17 @@ from tfhybrid.analysis.support import Extrapolation
 from tfhybrid.data.files import read_table
 from tfhybrid.data.schedule import Schedule
 from tfhybrid.errors import InputError
+from tfhybrid.zoo.loading import load_model
+from tfhybrid.zoo.many.fit_many import fit_many
 
-__all__ = ["Extrapolation", "InputError", "Schedule", "layers", "read_table", "training", "zoo"]
+__all__ = [
+    "Extrapolation",
+    "InputError",
+    "Schedule",
+    "fit_many",
+    "layers",
+    "load_model",
+    "read_table",
+    "training",
+    "zoo",
+]

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A description, table or argument that cannot be used. The message names the cause."""
 
 
+class IntegrationError(InputError):
+    """The equations have no finite solution for a table, at the present weights."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name nearest to `name`, or lists them all."""
     names = list(known)

@@ -1,9 +1,11 @@
 """Reading a tidy table from any supported file."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from tfhybrid.data import cells, nonmem, plates, synergyfinder
@@ -21,9 +23,12 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
 
     `attrs["notes"]` says what was recognised, converted or left out.
     """
-    given = TableOptions.checked(**options)
+    return _read(path, TableOptions.checked(**options), ())
+
+
+def _read(path: str | os.PathLike[str], given: TableOptions, texts: Sequence[str]) -> pd.DataFrame:
     text, above = cells.read_cells(Path(path), given.sheet)
-    labels = [*_LABELS, *(old.lower() for new, old in given.columns.items() if new in _LABELS)]
+    labels = [given.columns.get(name, name).lower() for name in (*_LABELS, *texts)] + [*_LABELS]
     if nonmem.is_nonmem(text):
         labels.append("id")
     table, mark = cells.typed(text, labels, given.decimal)
@@ -59,20 +64,33 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
     return table
 
 
-def as_frame(table: Table, options: TableOptions | None = None) -> pd.DataFrame:
-    """Return a DataFrame as it is, and read a path with some `options`."""
+def as_frame(
+    table: Table, options: TableOptions | None = None, texts: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Return a DataFrame as it is, and read a path with some `options` and columns of `texts`."""
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, str | os.PathLike):
-        return read_table(table, **(options.config() if options else {}))
+        return _read(table, options or TableOptions(), texts)
     if isinstance(table, dict):
         try:
-            return pd.DataFrame(table)
+            return pd.DataFrame({name: _column(values) for name, values in table.items()})
         except ValueError as error:
             raise InputError(f"These columns make no table: {error}") from None
     raise InputError(
         f"A table is a DataFrame, a dict of columns or a path, got {type(table).__name__}."
     )
+
+
+def _column(values: Any) -> Any:
+    """Take a tensor or a column vector, as Keras users have them, to a vector."""
+    if hasattr(values, "numpy"):
+        values = np.asarray(values)
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype == object and values.size and isinstance(values.flat[0], bytes):
+        values = np.char.decode(values.astype(bytes), "utf-8")
+    return values[:, 0] if values.shape[1:] == (1,) else values
 
 
 def _renamed(table: pd.DataFrame, columns: dict[str, str]) -> tuple[pd.DataFrame, dict[str, str]]:

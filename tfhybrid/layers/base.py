@@ -4,10 +4,12 @@ from typing import Any
 
 import keras
 
+from tfhybrid.layers.checksum import Checksummed
+
 register = keras.saving.register_keras_serializable(package="tfhybrid")
 
 
-class Float64Layer(keras.layers.Layer):
+class Float64Layer(Checksummed, keras.layers.Layer):
     """A layer that computes in float64 unless it is given another `dtype`."""
 
     def __init__(self, dtype: Any = None, **kwargs: Any) -> None:

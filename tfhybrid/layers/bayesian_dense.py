@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
+from tfhybrid.layers.checksum import Checksummed
 
 
 @register
-class BayesianDense(keras.layers.Dense):
+class BayesianDense(Checksummed, keras.layers.Dense):
     """`activation((x @ kernel + bias) / softness)`, in float64 unless given another `dtype`.
 
     In a `LeastSquaresModel`, the kernel and the bias each have a prior of mean 0, and `fit` sets

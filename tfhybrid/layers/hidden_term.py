@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfhybrid.equations.description import TermSpec
 from tfhybrid.equations.dual import Dual
 from tfhybrid.layers.base import Float64Layer, register
+from tfhybrid.layers.checksum import Arrays
 from tfhybrid.layers.term_function import TermFunction
 from tfhybrid.layers.term_network import TermNetwork
 
@@ -82,11 +83,11 @@ class HiddenTerm(Float64Layer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], 1)
 
-    def load_own_variables(self, store: Any) -> None:
-        kernel, frame = np.asarray(store["0"]), np.asarray(store["1"])
+    def _set_own_arrays(self, arrays: Arrays) -> None:
+        kernel, frame = arrays["0"], arrays["1"]
         if self.network.family.any() and len(kernel) < self.network.size:
             kernel, frame = self.network.widened(kernel, frame)
-        super().load_own_variables({"0": kernel, "1": frame})
+        super()._set_own_arrays({"0": kernel, "1": frame})
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self.spec.config(), "seed": self.seed}

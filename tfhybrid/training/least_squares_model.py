@@ -9,14 +9,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.errors import InputError, whole
+from tfhybrid.errors import InputError, IntegrationError, whole
 from tfhybrid.layers.base import register
-from tfhybrid.training import gradient_methods, optimizers
+from tfhybrid.layers.checksum import Arrays, Checksummed
+from tfhybrid.training import arrays, gradient_methods, optimizers
+from tfhybrid.training.arrays import Data
 from tfhybrid.training.network_problem import assign, joined
 from tfhybrid.training.network_scaling import ScaledProblem
 from tfhybrid.training.problem import Problem
 from tfhybrid.training.progress import Progress
-from tfhybrid.training.stop import Iterations, Stop
+from tfhybrid.training.stop import Iterations, Logs, Stop
 from tfhybrid.training.trainer import Trainer
 
 # The default limits, which a fit that is getting anywhere does not reach.
@@ -24,7 +26,7 @@ _NEWTON_ITERATIONS, _GRADIENT_ITERATIONS = 1_000, 20_000
 
 
 @register
-class LeastSquaresModel(keras.Model):
+class LeastSquaresModel(Checksummed, keras.Model):
     """A model with no loss weights, scaling or learning rate to tune.
 
     Give it `inputs` and `outputs`, as for a Functional model, or subclass it and write `call`.
@@ -86,8 +88,12 @@ class LeastSquaresModel(keras.Model):
         y: Any = None,
         *,
         sample_weight: Any = None,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        validation_freq: int = 1,
         max_iterations: int | None = None,
         epochs: int | None = None,
+        initial_epoch: int = 0,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
         **others: Any,
@@ -95,10 +101,15 @@ class LeastSquaresModel(keras.Model):
         """Train on all the data until convergence, and keep the best weights.
 
         Args:
-            x, y: Inputs and targets, where NaN is not measured. A zoo model takes a table alone.
+            x, y: Inputs and targets, where NaN is not measured. `x` may be a `tf.data.Dataset`
+                of them. A zoo model also takes a table alone.
             sample_weight: For each row, or each target: 2 counts as the mean of two readings.
+            validation_data: `(x, y)`, `(x, y, sample_weight)`, a dataset or a table, whose
+                `evaluate` is logged as `val_loss` after every `validation_freq` epochs.
+            validation_split: Use this share of the last rows instead; not for a zoo model.
             max_iterations: A limit on the optimiser's steps, those of the warm-up included.
             epochs: A limit on epochs. An epoch is one step; the first also holds the warm-up.
+            initial_epoch: The number of the first.
             callbacks: Keras callbacks. Their `loss` is the mean squared error.
             verbose: 0 hides progress.
         """
@@ -107,54 +118,85 @@ class LeastSquaresModel(keras.Model):
         for name, limit in (("max_iterations", max_iterations), ("epochs", epochs)):
             if limit is not None:
                 whole(name, limit)
-        progress = Progress(verbose)
-        problem = self._pose(x, y, sample_weight, progress)
-        optimizer = self.optimizer if self.compiled else None
-        max_iterations = max_iterations or (
-            sys.maxsize if epochs else self._default_iterations(optimizer)
+        whole("validation_freq", validation_freq)
+        if not isinstance(initial_epoch, int) or not 0 <= initial_epoch < (epochs or np.inf):
+            raise InputError(
+                f"`initial_epoch` must be from 0 to below `epochs`: {initial_epoch!r}."
+            )
+        data, held = self._apart(
+            arrays.gathered(x, y, sample_weight), validation_data, validation_split
         )
-        epochs = epochs or max_iterations
-        trainer = Trainer(problem, max_iterations, epochs, watched=bool(callbacks))
+        progress = Progress(verbose)
+        problem = self._pose(*data, progress)
+        optimizer = self.optimizer if self.compiled else None
+        limit = max_iterations or (sys.maxsize if epochs else self._default_iterations(optimizer))
         listeners = keras.callbacks.CallbackList(
-            list(callbacks or ()), add_history=True, model=self, epochs=epochs, steps=1, verbose=0
+            list(callbacks or ()),
+            add_history=True,
+            model=self,
+            epochs=epochs or initial_epoch + limit,
+            steps=1,
+            verbose=0,
         )
         if not callbacks:
             # The list takes longer to pass logs on than a small network takes for a step.
             (listeners,) = listeners.callbacks
-
-        def publish(stop: Stop = Stop.INTERRUPTED) -> None:
-            self.stop_reason = stop
-            self._adopt(trainer.problem)
-
-        self.stop_training = False
+        self.stop_training, self._initial_epoch = False, None
+        before = self.get_weights() if callbacks else []
         listeners.on_train_begin()
+        # A callback such as BackupAndRestore may have loaded weights, and said where to go on.
+        if callbacks and not _same(before, self.get_weights()):
+            problem = self._pose(*data, Progress(0))
+        first = self._initial_epoch or initial_epoch
+        numbers = range(first, epochs or first + limit)
+        trainer = Trainer(problem, limit, numbers, watched=bool(callbacks or held))
+
+        def publish(epoch: int, stop: Stop | None) -> Logs:
+            self.stop_reason = stop or Stop.INTERRUPTED
+            self._adopt(trainer.problem)
+            return (
+                self._validated(held, listeners)
+                if held and not (epoch + 1) % validation_freq
+                else {}
+            )
+
         try:
             stop = trainer.run(self._iterate(trainer, optimizer), listeners, publish, progress)
         except KeyboardInterrupt:
-            publish()
+            held = None
+            publish(0, None)
             raise
-        publish(stop)
+        self.stop_reason = stop
+        self._adopt(trainer.problem)
         listeners.on_train_end({name: values[-1] for name, values in self.history.history.items()})
-        progress.finish(stop, trainer.iterations, self.history.history["loss"][-1])
+        progress.finish(stop, trainer.iterations, trainer.logs.get("loss", np.nan))
         self._conclude(progress)
         return self.history
 
-    def predict(self, x: Any, verbose: int | str = 0) -> Any:
-        return tf.nest.map_structure(np.asarray, self(_matrix(x, "x")))
+    def predict(self, x: Any, verbose: int | str = 0, *, batch_size: int | None = None) -> Any:
+        """Return the outputs in float64. All rows are computed at once, whatever `batch_size`."""
+        return self._predict(arrays.gathered(x).x)
 
-    def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
-        """Return the mean squared error."""
-        return float(np.nanmean((np.asarray(joined(self.predict(x))) - self._targets(x, y)) ** 2))
-
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        if self._report is not None:
-            store["report"] = self._report
-
-    def load_own_variables(self, store: Any) -> None:
-        stored = {key: store[key] for key in store.keys()}  # noqa: SIM118 (the store is no dict)
-        self._report = np.asarray(stored.pop("report")) if "report" in stored else None
-        super().load_own_variables(stored)
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        verbose: int | str = 0,
+        *,
+        sample_weight: Any = None,
+        batch_size: int | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Return the mean squared error of `predict`, on data as `fit` takes them."""
+        x, y, weights = arrays.gathered(x, y, sample_weight)
+        predicted, readings = self._compared(x, y)
+        if np.isnan(readings).all():
+            raise InputError("The table has no readings to compare the predictions with.")
+        weights = arrays.sample_weights(weights, readings)
+        loss = float(
+            np.average((predicted - readings)[weights > 0] ** 2, weights=weights[weights > 0])
+        )
+        return {"loss": loss} if return_dict else loss
 
     def get_config(self) -> dict[str, Any]:
         if self.network is None:
@@ -169,10 +211,52 @@ class LeastSquaresModel(keras.Model):
             name=config["name"], network=keras.saving.deserialize_keras_object(config["network"])
         )
 
+    def _own_arrays(self) -> Arrays:
+        return super()._own_arrays() | ({} if self._report is None else {"report": self._report})
+
+    def _set_own_arrays(self, arrays: Arrays) -> None:
+        self._report = arrays.pop("report", None)
+        super()._set_own_arrays(arrays)
+
+    def _apart(self, data: Data, validation: Any, share: float) -> tuple[Data, Data | None]:
+        """Return the data to fit, and any to validate on, once those have been checked."""
+        if share and validation is not None:
+            raise InputError("Give `validation_data` or `validation_split`, not both.")
+        if share:
+            return self._split(data, share)
+        return data, None if validation is None else self._checked(arrays.unpacked(validation))
+
+    def _split(self, data: Data, share: float) -> tuple[Data, Data]:
+        return self._checked(data).split(share)
+
+    def _checked(self, data: Data) -> Data:
+        """Return data in the form that is quickest to evaluate, or refuse them."""
+        targets = self._targets(data.x, data.y)
+        weights = None if data.weights is None else arrays.sample_weights(data.weights, targets)
+        return Data(self._inputs(data.x), targets, weights)
+
+    def _validated(self, data: Data, listeners: Any) -> Logs:
+        listeners.on_test_begin()
+        try:
+            loss = self.evaluate(data.x, data.y, sample_weight=data.weights)
+        except IntegrationError:
+            loss = np.inf
+        listeners.on_test_end({"loss": loss})
+        return {"val_loss": loss}
+
+    def _predict(self, x: Any) -> Any:
+        return tf.nest.map_structure(np.asarray, self(self._inputs(x)))
+
+    def _compared(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predictions and the readings, `[rows, outputs]`."""
+        return np.asarray(joined(self._predict(x))), self._targets(x, y)
+
     def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Problem:
         """Return the problem of fitting these data, from the present weights."""
         targets = self._targets(x, y)
-        return ScaledProblem(self, _matrix(x, "x"), targets, sample_weights(weights, targets))
+        return ScaledProblem(
+            self, self._inputs(x), targets, arrays.sample_weights(weights, targets)
+        )
 
     def _adopt(self, problem: Any) -> None:
         """Take over a problem's present solution."""
@@ -200,58 +284,41 @@ class LeastSquaresModel(keras.Model):
             method = gradient_methods.lbfgs
         return trainer.robustly(lambda: gradient_methods.minimise(trainer.problem, method))
 
+    def _inputs(self, x: Any) -> Any:
+        expected = () if self.network is None else self.network.inputs
+        if isinstance(x, dict) and expected and not isinstance(self.network.input, dict):
+            if missing := [part.name for part in expected if part.name not in x]:
+                raise InputError(f"`x` needs an array for the input {missing[0]!r}.")
+            x = [x[part.name] for part in expected] if expected[1:] else x[expected[0].name]
+        return arrays.inputs(x, len(expected) > 1)
+
     def _targets(self, x: Any, y: Any) -> np.ndarray:
         if y is None:
             raise InputError("Targets `y` are needed beside `x`.")
-        x = _matrix(x, "x")
-        example = self(x[:1])
-        if tf.nest.is_nested(example) and isinstance(y, list | tuple | dict):
-            y = _beside(example, y)
-        y, expected = _matrix(y, "y"), (len(x), joined(example).shape[1])
-        if y.shape != expected or y.ndim != 2:
+        x = self._inputs(x)
+        example, parts = self(tf.nest.map_structure(lambda part: part[:1], x)), tf.nest.flatten(x)
+        if isinstance(y, dict) and self.network is not None and not isinstance(example, dict):
+            y = arrays.beside(
+                self.network.output_names, map(y.__getitem__, self.network.output_names)
+            )
+        elif tf.nest.is_nested(example) and isinstance(y, list | tuple | dict):
+            y = arrays.beside(example, y)
+        y, expected = arrays.flat(y), (len(parts[0]), joined(example).shape[1])
+        if y.shape != expected:
             raise InputError(
                 f"`y` must be [rows, outputs] like the output {expected}, got {y.shape}."
             )
-        if not np.isfinite(x).all() or np.isinf(y).any() or np.isnan(y).all():
+        if not all(np.isfinite(p).all() for p in parts) or np.isinf(y).any() or np.isnan(y).all():
             raise InputError("`x` must be finite, and `y` finite or NaN, with at least one number.")
         return y
 
 
-def sample_weights(given: Any, targets: np.ndarray) -> np.ndarray:
-    """Return a weight for each target: 0 where there is none, and 1 on average elsewhere."""
-    weights = _matrix(np.ones(len(targets)) if given is None else given, "sample_weight")
-    if weights.shape not in (targets.shape, (len(targets), 1)):
-        raise InputError(
-            f"`sample_weight` needs a number for each of the {len(targets)} rows, or for each "
-            f"target, got the shape {np.shape(given)}."
-        )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError("`sample_weight` must be finite and at least 0.")
-    weights = weights * ~np.isnan(targets)
-    if given is not None and (weights.any(axis=0) != ~np.isnan(targets).all(axis=0)).any():
-        raise InputError("`sample_weight` is 0 for every reading of an output.")
-    return weights / weights[weights > 0].mean()
-
-
-def _beside(outputs: Any, targets: Any) -> np.ndarray:
-    """Join the targets of a model with several heads into one matrix."""
-    try:
-        parts = [targets[key] for key in sorted(outputs)] if isinstance(outputs, dict) else targets
-        return np.hstack([_matrix(part, "y") for part in parts])
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"`y` needs an array of one length for each output: {error}") from None
+def _same(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
 def _is_newton(optimizer: Any) -> bool:
     return optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt)
-
-
-def _matrix(values: Any, name: str) -> np.ndarray:
-    try:
-        array = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"`{name}` must be an array of numbers: {error}") from None
-    return array.reshape(-1, 1) if array.ndim < 2 else array
 
 
 def _is_off(value: Any) -> bool:

@@ -54,6 +54,7 @@ class NetworkProblem(Problem):
     """Fits `model(x)` to `y`, with a noise level per output and a prior per weight tensor.
 
     Args:
+        x: An array, or a dict or a list of them.
         weights: Of each target; 0 leaves it out.
         twin: A model of the same structure, whose traced program is used instead.
     """
@@ -61,7 +62,7 @@ class NetworkProblem(Problem):
     def __init__(
         self,
         model: keras.Model,
-        x: np.ndarray,
+        x: Any,
         y: np.ndarray,
         weights: np.ndarray,
         twin: keras.Model | None = None,
@@ -80,9 +81,12 @@ class NetworkProblem(Problem):
         if len(row) < len(point):
             self.equations = SampleEquations
         twin = twin or model
-        self._program = _program(twin, tuple(map(id, twin.trainable_variables)), x.shape[1:])
+        shapes = tuple(part.shape[1:] for part in tf.nest.flatten(x))
+        layout = tuple(sorted(x)) if isinstance(x, dict) else isinstance(x, list)
+        self._program = _program(twin, tuple(map(id, twin.trainable_variables)), shapes, layout)
         self._fixed = [tf.constant(v.numpy()) for v in model.non_trainable_variables]
-        self._x, self._outputs = tf.constant(x, tf.float64), y.shape[1]
+        self._x = tf.nest.map_structure(lambda part: tf.constant(part, tf.float64), x)
+        self._outputs = y.shape[1]
         self._picks = tf.constant(readings.chunked(row * y.shape[1] + channel), tf.int32)
         super().__init__(readings, _unknowns(model), point, aside=np.zeros(len(row), bool))
 
@@ -138,10 +142,20 @@ def layers_of(model: keras.Layer) -> list[keras.Layer]:
 
 
 @functools.lru_cache(maxsize=16)
-def _program(model: keras.Model, trained: tuple[int, ...], shape: tuple[int, ...]) -> Program:
-    """Trace a model for as long as the same weights are `trained`. XLA would not repay its time."""
+def _program(
+    model: keras.Model,
+    trained: tuple[int, ...],
+    shapes: tuple[Any, ...],
+    layout: tuple[str, ...] | bool,
+) -> Program:
+    """Trace a model for as long as the same weights are `trained`. XLA would not repay its time.
+
+    `layout` is the keys of a dict of inputs, or whether they are a list.
+    """
     fixed = [tf.TensorSpec(v.shape, v.dtype) for v in model.non_trainable_variables]
-    inputs = tf.TensorSpec([None, *shape], tf.float64)
+    inputs: Any = [tf.TensorSpec([None, *shape], tf.float64) for shape in shapes]
+    if layout is not True:
+        inputs = dict(zip(layout, inputs, strict=True)) if layout else inputs[0]
 
     @tf.function(
         input_signature=[spec(1), spec(0), inputs, spec(2, tf.int32), fixed], autograph=False
@@ -152,11 +166,10 @@ def _program(model: keras.Model, trained: tuple[int, ...], shape: tuple[int, ...
         weights = unflatten(model.trainable_variables, point)
 
         def one(sample: tf.Tensor) -> tf.Tensor:
+            batch = tf.nest.map_structure(lambda part: part[None], sample)
             with tf.GradientTape(persistent=True) as tape:
                 tape.watch(weights)
-                outputs = tf.unstack(
-                    joined(model.stateless_call(weights, fixed, sample[None])[0])[0]
-                )
+                outputs = tf.unstack(joined(model.stateless_call(weights, fixed, batch)[0])[0])
             zero = tf.UnconnectedGradients.ZERO
             rows = [[o, *tape.gradient(o, weights, unconnected_gradients=zero)] for o in outputs]
             return tf.concat([tf.cast(tf.reshape(x, [-1]), tf.float64) for r in rows for x in r], 0)

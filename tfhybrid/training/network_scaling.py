@@ -117,10 +117,9 @@ def _ends(model: keras.Model, inputs: int, outputs: int) -> _Ends | None:
 class ScaledProblem(NetworkProblem):
     """A user's model as a problem, on scaled data where that is possible."""
 
-    def __init__(
-        self, model: keras.Model, x: np.ndarray, y: np.ndarray, weights: np.ndarray
-    ) -> None:
-        self._ends = _ends(model, x.shape[1], y.shape[1]) if x.ndim == 2 else None
+    def __init__(self, model: keras.Model, x: Any, y: np.ndarray, weights: np.ndarray) -> None:
+        plain = isinstance(x, np.ndarray) and x.ndim == 2
+        self._ends = _ends(model, x.shape[1], y.shape[1]) if plain else None
         self._gain, self._spread = np.ones(y.shape[1]), False
         if self._ends is None:
             super().__init__(model, x, y, weights)

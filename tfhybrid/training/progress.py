@@ -18,12 +18,18 @@ class Progress:
         if self.verbose:
             print(text, flush=True)
 
-    def update(self, iteration: int, logs: Logs) -> None:
+    def now_and_then(self, text: str) -> None:
         if time.perf_counter() - self._shown >= _SECONDS_BETWEEN_LINES:
             self._shown = time.perf_counter()
+            self.say(text)
+
+    def update(self, iteration: int, logs: Logs) -> None:
+        if self.verbose:
             figures = " - ".join(f"{name}: {value:.4g}" for name, value in logs.items())
-            self.say(f"Iteration {iteration} - {figures or 'finding a starting point'}")
+            self.now_and_then(f"Iteration {iteration} - {figures or 'finding a starting point'}")
+
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
 
     def finish(self, stop: Stop, iterations: int, loss: float) -> None:
-        seconds = time.perf_counter() - self._began
-        self.say(f"{stop.value} {iterations} iterations, {seconds:.1f} s, loss {loss:.4g}.")
+        self.say(f"{stop.value} {iterations} iterations, {self.seconds():.1f} s, loss {loss:.4g}.")

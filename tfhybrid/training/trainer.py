@@ -25,13 +25,17 @@ class Trainer:
     that compares epochs must not see them.
 
     Args:
+        epochs: Their numbers; by default as many as there are iterations.
         watched: Whether callbacks need the weights of every epoch.
     """
 
-    def __init__(self, problem: Problem, iterations: int, epochs: int, watched: bool) -> None:
+    def __init__(
+        self, problem: Problem, iterations: int, epochs: range | None = None, watched: bool = False
+    ) -> None:
         self.problem, self._watched = problem, watched
-        self._max_iterations, self._max_epochs = iterations, epochs
-        self.iterations = self._epochs = 0
+        self._max_iterations, self.iterations = iterations, 0
+        self._epochs = range(iterations) if epochs is None else epochs
+        self.logs: Logs = {}
 
     def newton(self) -> Iterations:
         """Warm up, then take Levenberg–Marquardt steps."""
@@ -66,27 +70,35 @@ class Trainer:
         self,
         iterations: Iterations,
         callbacks: keras.callbacks.Callback | keras.callbacks.CallbackList,
-        publish: Callable[[], None],
+        publish: Callable[[int, Stop | None], Logs],
         progress: Progress,
     ) -> Stop:
-        """Run iterations as Keras epochs. `publish` gives the model the present weights."""
-        while self._epochs < self._max_epochs:
-            callbacks.on_epoch_begin(self._epochs)
+        """Run iterations as Keras epochs.
+
+        `publish` gives the model the weights of an epoch, and returns further logs.
+        """
+        for epoch in self._epochs:
+            callbacks.on_epoch_begin(epoch)
             callbacks.on_train_batch_begin(0)
-            logs, stop = self._epoch(iterations, progress)
-            logs = logs or {"loss": self.problem.loss()}
-            if self._watched:
-                publish()
-            callbacks.on_train_batch_end(0, logs)
-            callbacks.on_epoch_end(self._epochs, logs)
-            self._epochs += 1
+            stop = self._epoch(iterations, progress)
+            further = publish(epoch, stop) if self._watched else {}
+            callbacks.on_train_batch_end(0, self.logs)
+            callbacks.on_epoch_end(epoch, self.logs | further)
+            self._epochs = self._epochs[1:]
             if stop or callbacks.model.stop_training:
                 return stop or Stop.CALLBACK
         return Stop.LIMIT
 
+    def finish(self, iterations: Iterations) -> Stop:
+        """Run iterations to their end, with nobody watching."""
+        quiet = Progress(0)
+        while not (stop := self._epoch(iterations, quiet)):
+            pass
+        return stop
+
     def allowance(self) -> int:
         """Return how many iterations an optimiser may run ahead of its logs."""
-        left = min(self._max_iterations - self.iterations, self._max_epochs - self._epochs)
+        left = min(self._max_iterations - self.iterations, len(self._epochs))
         return 1 if self._watched else left
 
     def _warm_up(self) -> Iterator[Logs]:
@@ -102,19 +114,22 @@ class Trainer:
             stages.close()
             self._set_rough(False)
 
-    def _epoch(self, iterations: Iterations, progress: Progress) -> tuple[Logs, Stop | None]:
-        while True:
+    def _epoch(self, iterations: Iterations, progress: Progress) -> Stop | None:
+        logs: Logs = {}
+        stop = None
+        while not (logs or stop):
             try:
                 logs = next(iterations)
             except StopIteration as end:
-                return {}, end.value
+                stop = end.value
+                break
             self.iterations += 1
             progress.update(self.iterations, logs)
             if self.iterations >= self._max_iterations:
                 iterations.close()
-                return logs, Stop.LIMIT
-            if logs:
-                return logs, None
+                stop = Stop.LIMIT
+        self.logs = self.logs | (logs or {"loss": self.problem.loss()})
+        return stop
 
     def _set_rough(self, rough: bool) -> None:
         self.problem.rough = rough

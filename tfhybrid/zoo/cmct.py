@@ -1,37 +1,29 @@
 """Combinatorial multi-component therapies."""
 
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from tfhybrid.analysis import bands, diagnosis
 from tfhybrid.analysis.diagnosis import Finding
 from tfhybrid.analysis.forms import Candidates
-from tfhybrid.data.files import Table, as_frame
-from tfhybrid.data.wells import Wells
+from tfhybrid.data.files import Table
 from tfhybrid.equations.description import CombinationDescription
-from tfhybrid.errors import InputError, listing, suggest, whole
+from tfhybrid.errors import InputError, suggest, whole
 from tfhybrid.layers.base import register
-from tfhybrid.training.progress import Progress
-from tfhybrid.training.stop import Iterations, Stop
-from tfhybrid.training.trainer import Trainer
-from tfhybrid.zoo import left_out, serving, storage
+from tfhybrid.zoo import left_out
 from tfhybrid.zoo.combinations import results, suggestion
-from tfhybrid.zoo.combinations.fit import Fit
 from tfhybrid.zoo.combinations.goals import Goal, Space
-from tfhybrid.zoo.combinations.networks import Correction, PaperNetwork
-from tfhybrid.zoo.table_model import TableModel
+from tfhybrid.zoo.combinations.screen_fit import ScreenFit
 
 _MOST_RANKED, _MOST_SUGGESTED = 100_000, 1_536
 
 
 @register
-class CMCT(TableModel):
+class CMCT(ScreenFit):
     """Predicts and ranks drug combinations from singles, pairs and any other wells.
 
     See docs/combinations.md.
@@ -51,12 +43,7 @@ class CMCT(TableModel):
 
     def __init__(self, drugs: Any = None, response: Any = None, **description: Any) -> None:
         checked = CombinationDescription.checked(drugs=drugs, response=response, **description)
-        super().__init__(autocast=False)
-        self.description = checked
-        kind = PaperNetwork if checked.recipe == "paper" else Correction
-        self.networks = [kind(len(checked.drugs), checked.seed) for _ in checked.response]
-        self._fit: Fit | None = None
-        self.built = True
+        super().__init__(checked)
 
     def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
         """Return the table with each response predicted, with a 95% interval."""
@@ -67,18 +54,6 @@ class CMCT(TableModel):
             frame[wells.columns.title(name)] = value
             frame[f"{name}_lower"], frame[f"{name}_upper"] = lower, upper
         return frame
-
-    def predict(self, x: Any, verbose: int | str = 0) -> np.ndarray:
-        """Return `[rows, responses]` for a table, or for doses `[rows, drugs]`."""
-        doses, learners = self._wells(x).doses, self._fitted().learners.values()
-        return np.column_stack([k.screen.scale.response(k.predict(doses)) for k in learners])
-
-    def evaluate(self, x: Any, y: Any = None, verbose: int | str = 0) -> float:
-        """Return the mean squared error of `predict` on a table's readings."""
-        wells = self._wells(x, y)
-        if np.isnan(readings := wells.readings()).all():
-            raise InputError("The table has no readings to compare the predictions with.")
-        return float(np.nanmean((self.predict(wells.frame) - readings) ** 2))
 
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the response columns."""
@@ -222,89 +197,6 @@ class CMCT(TableModel):
             lambda: self.from_config(self.get_config()), fit, by, whole("folds", folds)
         )
 
-    def call(self, inputs: Any) -> tf.Tensor:
-        """`predict` on named column vectors or on a matrix of doses, inside a graph."""
-        if isinstance(inputs, Mapping):
-            if missing := [name for name in self.description.drugs if name not in inputs]:
-                raise InputError(f"The model needs a vector of doses for {listing(missing)}.")
-            inputs = tf.stack([inputs[name] for name in self.description.drugs], axis=1)
-        return self._fitted().serve(tf.cast(inputs, tf.float64))
-
-    def get_config(self) -> dict[str, Any]:
-        return self.description.config()
-
-    def get_weights(self) -> list[np.ndarray]:
-        """Return the networks' weights and, after a fit, all else that it learned."""
-        return super().get_weights() + ([] if self._fit is None else self._fit.arrays())
-
-    def set_weights(self, weights: list[np.ndarray]) -> None:
-        super().set_weights(weights[: len(self.weights)])
-        if self._fit is not None and len(weights) > len(self.weights):
-            self._fit.restore(weights[len(self.weights) :])
-
-    def save_own_variables(self, store: Any) -> None:
-        store["format"] = np.array(storage.FORMAT)
-        if self._fit is not None and self.stop_reason is not None:
-            storage.write_table(store, self._fit.wells.frame, self.stop_reason)
-            for index, array in enumerate([self._fit.weights, *self._fit.arrays()]):
-                store[f"array_{index}"] = array
-
-    def load_own_variables(self, store: Any) -> None:
-        frame, self.stop_reason = storage.read_table(store)
-        self._fit = None
-        if frame is not None:
-            weights, *arrays = (
-                np.asarray(store[f"array_{i}"]) for i in range(len(store.keys()) - 2)
-            )
-            self._fit = Fit(self.description, self.networks, self._wells(frame), weights)
-            self._fit.restore(arrays)
-
-    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
-        fit = Fit(self.description, self.networks, self._wells(x, y, to_fit=True), weights)
-        if self._fit is None or not fit.same_data(self._fit):
-            if self._fit is not None:
-                fit.reset_networks()
-            self._fit = fit
-        self._list_unused(fit.wells.columns, progress)
-        self._stages: Iterator[Any] = self._fit.stages()
-        return next(self._stages)
-
-    def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
-        stop = Stop.CONVERGED
-        while True:
-            ended = yield from super()._iterate(trainer, optimizer)
-            stop = stop if ended is Stop.CONVERGED else ended
-            self._adopt(trainer.problem)
-            if (problem := next(self._stages, None)) is None:
-                return stop
-            trainer.problem = problem
-
-    def _default_iterations(self, optimizer: Any) -> int:
-        return 2 * len(self.networks) * super()._default_iterations(optimizer)
-
-    def _adopt(self, problem: Any) -> None:
-        self._fitted().adopt(problem)
-
-    def _reported(self) -> np.ndarray:
-        learners = self._fitted().learners.values()
-        effective, noise = np.array([learner.report() for learner in learners]).T
-        return np.append(effective.sum(), noise * [abs(k.screen.scale.gain) for k in learners])
-
-    def _conclude(self, progress: Progress) -> None:
-        if progress.verbose:
-            effective, *noise = self._reported()
-            levels = ", ".join(f"{level:.3g}" for level in noise)
-            progress.say(f"{effective:.1f} effective parameters; noise {levels} at the control.")
-        super()._conclude(progress)
-
-    def _export(self, folder: str | os.PathLike[str]) -> None:
-        serving.export(self.call, self.description.drugs, [{}], folder)
-
-    def _fitted(self) -> Fit:
-        if self._fit is None:
-            raise InputError("The model has not been fitted. Call `fit` first.")
-        return self._fit
-
     def _drug(self, name: str) -> int:
         if name not in (drugs := self.description.drugs):
             raise InputError(f"{name!r} is not one of the drugs. {suggest(str(name), drugs)}")
@@ -322,21 +214,3 @@ class CMCT(TableModel):
             {"combination": names, "order": np.count_nonzero(doses, axis=1), **columns}
         )
         return pd.concat([lead, self.simulate(doses)], axis=1)
-
-    def _wells(self, x: Any, y: Any = None, to_fit: bool = False) -> Wells:
-        drugs, responses = self.description.drugs, self.description.response
-        if isinstance(x, pd.DataFrame | dict | str | os.PathLike):
-            frame = self._table(x, y, self.description.table if to_fit else None).copy(deep=to_fit)
-        else:
-            frame = _columns(np.atleast_2d(x), drugs)
-            if y is not None:
-                frame = as_frame({**frame, **_columns(np.reshape(y, (len(y), -1)), responses)})
-        return Wells(frame, drugs, responses)
-
-
-def _columns(array: np.ndarray, names: Sequence[str]) -> pd.DataFrame:
-    if array.shape[1:] != (len(names),):
-        raise InputError(
-            f"An array needs a column for each of {listing(names)}, got {array.shape}."
-        )
-    return pd.DataFrame(array, columns=names)

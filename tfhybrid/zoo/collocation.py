@@ -174,11 +174,9 @@ class Collocation(Problem):
         )
         value = np.append(measured.raw, np.zeros(len(piece)))
         channel = np.append(measured.channel, np.full(len(piece), len(study.names)))
-        return (
-            Readings(value[order], channel[order], block[order], (*measured.noise, "set")),
-            picks[order],
-            order,
-        )
+        weight, noise = np.append(measured.weights, np.ones(len(piece))), (*measured.noise, "set")
+        readings = Readings(value[order], channel[order], block[order], noise, weight=weight[order])
+        return readings, picks[order], order
 
     def _sites(self, pieces: int, states: np.ndarray) -> list[Sites]:
         mesh = self.mesh

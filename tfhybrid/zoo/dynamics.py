@@ -72,7 +72,7 @@ class Dynamics:
 
     def frames(self, constants: np.ndarray) -> dict[str, np.ndarray]:
         """Return a view of each term's and each fitted parameter's frame."""
-        parts = np.split(constants, np.cumsum(self.frame_sizes, dtype=int))
+        parts = np.split(constants, np.cumsum(self.frame_sizes, dtype=int), axis=-1)
         return dict(zip(self.begins, parts, strict=False))
 
     def last_layers(

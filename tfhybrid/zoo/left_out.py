@@ -44,7 +44,10 @@ def time_courses(
         model, wanted = build(), np.isin(experiment, experiment[out])
         if np.isnan(readings[out]).all():
             continue
-        model.fit(seen, verbose=0)
+        weights = (
+            study.weights if after is not None or study.weights is None else study.weights[~out]
+        )
+        model.fit(seen, sample_weight=weights, verbose=0)
         with warnings.catch_warnings(action="ignore", category=Extrapolation):
             predicted = model.simulate(frame[wanted], skip_empty=True)[out[wanted]]
         for name, title, index, noise in zip(

@@ -74,10 +74,13 @@ class PGNNIV(EquationModel):
 
     def _begun(self, study: FieldStudy, shared: np.ndarray) -> FieldProblem:
         description, stops = self.system.description, np.zeros(0, int)
-        if description.training != "rollout":
+        stepwise = description.training == "one_step" or description.recipe == "paper"
+        if stepwise and study.weights is not None:
+            raise InputError('`sample_weight` needs training="rollout" and the default recipe.')
+        if description.training != "rollout" and study.weights is None:
             pairs = FramePairs(study)
             stops = pairs.suitable()
-            if description.training == "one_step" or description.recipe == "paper":
+            if stepwise:
                 pairs.require()
                 stops = stops if stops.size else pairs.complete
         if not stops.size:

@@ -111,7 +111,7 @@ def program_of_many(
         plan = tf.gather(tf.reshape(plan, [-1, plan.shape[-1] or fields]), entry)
         own = [tf.gather(x, lane[:, 0] // (groups * lanes)) for x in (shared, constants, settings)]
         outputs, effort = tf.map_fn(
-            lambda x: _Rollout(dynamics, *x[1:], width, stiff, passes).compiled(x[0]),
+            lambda x: _Rollout(dynamics, x[1], x[2], x[3], width, stiff, passes).compiled(x[0]),
             (plan, *own),
             fn_output_signature=_TWO,
         )

@@ -8,7 +8,7 @@ import pandas as pd
 from tfhybrid.analysis import bands
 from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.system import System
-from tfhybrid.errors import InputError
+from tfhybrid.errors import InputError, IntegrationError
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.ode_results import ODEResults
 from tfhybrid.zoo.plan import Plan
@@ -55,7 +55,7 @@ def simulate(
     if failed.any():
         cause = "it takes too many steps" if effort >= 1 else "the solution is not finite there"
         place = timeline.where(timeline.node_of_row[failed].min())
-        raise InputError(f"The equations cannot be integrated to {place}: {cause}.")
+        raise IntegrationError(f"The equations cannot be integrated to {place}: {cause}.")
     if results is None or not derivatives:
         return np.array([values] * 3)
     loadings = slopes[..., : dynamics.shared] @ results.posterior.shared.T

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.errors import InputError
+from tfhybrid.layers.checksum import Arrays
 from tfhybrid.layers.term_network import BANDS
 from tfhybrid.training.stop import Stop
 from tfhybrid.zoo.dynamics import Dynamics
@@ -18,37 +19,42 @@ from tfhybrid.zoo.scaling import term_priors
 from tfhybrid.zoo.solution import Solution
 from tfhybrid.zoo.study import Study
 
-FORMAT = 2
+FORMAT = 3
 
 
-def write(store: Any, study: Study | None, solution: Solution | None, stop: Stop | None) -> None:
-    store["format"] = np.array(FORMAT)
-    if study is None or solution is None or stop is None:
-        return
-    write_table(store, study.timeline.frame, stop)
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
+
+
+def learned(study: Study, solution: Solution) -> Arrays:
+    """Return all of a fit of equations but its table."""
+    arrays = {name: getattr(study, name) for name in study.kept} | vars(solution)
+    if study.weights is not None:
+        arrays["sample_weight"] = study.weights
+    return {name: np.asarray(value) for name, value in arrays.items()}
+
+
+def restored(
+    frame: pd.DataFrame,
+    arrays: Arrays,
+    dynamics: Dynamics,
+    studies: type[Study],
+    solutions: type[Solution],
+) -> tuple[Study, Solution]:
+    """Undo `learned`."""
+    study = studies(dynamics.system, frame, arrays.get("sample_weight"))
     for name in study.kept:
-        store[name] = getattr(study, name)
-    for name, value in dataclasses.asdict(solution).items():
-        store[name] = np.asarray(value)
+        setattr(study, name, arrays[name])
+    stored = {f.name: arrays[f.name] for f in dataclasses.fields(solutions)}
+    fields: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
+    if arrays.get("format") == 1:
+        fields["variances"] = _with_every_family(fields["variances"], dynamics)
+    return study, solutions(**fields)
 
 
-def read(
-    store: Any, dynamics: Dynamics, studies: type[Study], solutions: type[Solution]
-) -> tuple[Study | None, Solution | None, Stop | None]:
-    frame, stop = read_table(store)
-    if frame is None:
-        return None, None, None
-    study = studies(dynamics.system, frame)
-    for name in study.kept:
-        setattr(study, name, np.asarray(store[name]))
-    stored = {f.name: np.asarray(store[f.name]) for f in dataclasses.fields(solutions)}
-    arrays: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
-    if np.asarray(store["format"]) == 1:
-        arrays["variances"] = _with_every_family(arrays["variances"], dynamics)
-    return study, solutions(**arrays), stop
-
-
-def write_table(store: Any, frame: pd.DataFrame, stop: Stop) -> None:
+def encoded(frame: pd.DataFrame, stop: Stop) -> np.ndarray:
+    """Return a training table, and why its fit ended, as the bytes of JSON."""
     record = {
         "stop": stop.name,
         "names": frame.columns.tolist(),
@@ -56,17 +62,11 @@ def write_table(store: Any, frame: pd.DataFrame, stop: Stop) -> None:
         "index": [_column(frame.index.get_level_values(i)) for i in range(frame.index.nlevels)],
         "index_names": list(frame.index.names),
     }
-    store["record"] = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+    return np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
 
 
-def read_table(store: Any) -> tuple[pd.DataFrame | None, Stop | None]:
-    """Return the training table and why its fit ended, if there was one."""
-    version = int(np.asarray(store["format"]))
-    if version > FORMAT:
-        raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
-    if "record" not in store.keys():  # noqa: SIM118 (Keras's store has no `in`)
-        return None, None
-    record = json.loads(np.asarray(store["record"]).tobytes())
+def decoded(stored: np.ndarray) -> tuple[pd.DataFrame, Stop]:
+    record = json.loads(stored.tobytes())
     frame = pd.concat([_series(column) for column in record["columns"]], axis=1)
     frame.columns = [tuple(name) if isinstance(name, list) else name for name in record["names"]]
     levels, names = [_series(level) for level in record["index"]], record["index_names"]

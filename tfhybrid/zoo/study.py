@@ -1,6 +1,7 @@
 """A table as the data of one system: its readings, and where its experiments start."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from tfhybrid.data.timeline import Timeline, build_timeline
 from tfhybrid.equations.system import System
 from tfhybrid.equations.tree import Name
 from tfhybrid.errors import InputError, listing, suggest
+from tfhybrid.training.arrays import matrix, sample_weights
 from tfhybrid.training.outliers import spikes
 from tfhybrid.training.readings import Readings
 
@@ -60,18 +62,31 @@ class Study:
     Attributes:
         measured, names: The outputs that have readings; they are the readings' channels.
         noise: The noise model of each.
+        weights: The sample weights as they were given, or None. A weight of 0 is a blank.
+        on_nodes: The weight of each reading `[nodes, outputs]`, 1 on average.
         kept: The attributes that a saved model keeps, since they give its unknowns their meaning.
     """
 
     kept: tuple[str, ...] = ()
 
-    def __init__(self, system: System, frame: pd.DataFrame) -> None:
+    def __init__(self, system: System, frame: pd.DataFrame, weights: Any = None) -> None:
         self.system = system
         self.timeline = timeline = build_timeline(frame, system.schema)
         self.measured = np.flatnonzero([not np.isnan(c).all() for c in timeline.readings.T])
         self.names = [system.outputs[index] for index in self.measured]
         self.noise = tuple(system.description.noise.get(name, "additive") for name in self.names)
         self._check()
+        self.weights, self.on_nodes = None, np.ones_like(timeline.readings)
+        if weights is not None:
+            rows = np.ix_(timeline.node_of_row, self.measured)
+            self.on_nodes[rows] = sample_weights(weights, timeline.readings[rows])
+            self.weights = matrix(weights, "sample_weight").copy()
+            timeline.readings[self.on_nodes == 0] = np.nan
+
+    def holds(self, frame: pd.DataFrame, weights: Any) -> bool:
+        """Say whether these are the same data."""
+        given = None if weights is None else matrix(weights, "sample_weight")
+        return self.timeline.frame.equals(frame) and np.array_equal(given, self.weights)  # type: ignore[arg-type]
 
     def table_with(self, outputs: np.ndarray) -> pd.DataFrame:
         """Return the table with `outputs` `[nodes, outputs]` in its measured columns."""
@@ -119,8 +134,8 @@ class ODEStudy(Study):
 
     kept = ("guess", "size")
 
-    def __init__(self, system: System, frame: pd.DataFrame) -> None:
-        super().__init__(system, frame)
+    def __init__(self, system: System, frame: pd.DataFrame, weights: Any = None) -> None:
+        super().__init__(system, frame, weights)
         timeline = self.timeline
         node, output = np.nonzero(~np.isnan(timeline.readings))
         order = np.lexsort((node, output, timeline.experiment[node]))
@@ -130,6 +145,7 @@ class ODEStudy(Study):
             np.searchsorted(self.measured, self.output),
             timeline.experiment[self.node],
             self.noise,
+            weight=self.on_nodes[self.node, self.output],
         )
         self.spikes = spikes(self.readings)
         self.clean = timeline.readings.copy()

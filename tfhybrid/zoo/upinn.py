@@ -50,6 +50,8 @@ class UPINN(ODEModel):
         recipe = self._recipe()
         if recipe and self.compiled:
             raise InputError('recipe="paper" sets its own optimisers. Do not call `compile` too.')
+        if recipe and weights is not None:
+            raise InputError('recipe="paper" has the paper\'s own loss, without `sample_weight`.')
         integrated = super()._pose(x, y, weights, progress)
         return PaperLoss(integrated, recipe.units) if recipe else Collocation(integrated)
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfhybrid.data.wells import ResponseScale, Wells
 from tfhybrid.equations.description import CombinationDescription
 from tfhybrid.errors import InputError, listing, suggest
-from tfhybrid.training.least_squares_model import sample_weights
+from tfhybrid.training.arrays import sample_weights
 from tfhybrid.training.problem import Problem
 from tfhybrid.zoo.combinations.dose_axes import DoseAxes
 from tfhybrid.zoo.combinations.hybrid import Hybrid

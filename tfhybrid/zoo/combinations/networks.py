@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.layers.bayesian_dense import BayesianDense
+from tfhybrid.layers.checksum import Checksummed
 from tfhybrid.zoo.combinations.pair_problem import CUSHION
 from tfhybrid.zoo.combinations.rules import RULES, Summary, beyond_pairs
 
@@ -36,7 +37,7 @@ class PaperNetwork(keras.Model):
         return self.last(self.hidden(inputs))
 
 
-class Correction(keras.Model):
+class Correction(Checksummed, keras.Model):
     """What wells of three drugs or more add to the rules. With zero weights it adds nothing.
 
     It reweighs the rules and the best single drug, scales their response by a term for each drug

@@ -71,6 +71,7 @@ class FieldProblem(Problem):
                 np.append(readings.block, [readings.block[-1]] * count),
                 (*readings.noise, "set"),
                 np.append(readings.series, [readings.series[-1] + 1] * count),
+                np.append(readings.weights, np.ones(count)),
             )
         layout = scaling.unknowns(dynamics, len(study.timeline.labels), frozen)
         self.points = np.zeros((0, len(frames.variable_names(self.system))))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfhybrid.errors import InputError, listing
+from tfhybrid.errors import InputError, IntegrationError, listing
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.fields import prediction
 from tfhybrid.zoo.fields.table import FieldTable
@@ -77,7 +77,7 @@ def check_finite(table: FieldTable, rows: np.ndarray) -> None:
     failed = ~np.isfinite(rows[:, : len(table.system.states), 0]).all(axis=1) & ~np.isnan(table.x)
     if failed.any():
         place = table.timeline.where(int(failed.argmax()))
-        raise InputError(
+        raise IntegrationError(
             f"The equations cannot be integrated to {place}: the solution "
             "is not finite there, or takes too many steps."
         )

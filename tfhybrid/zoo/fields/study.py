@@ -1,6 +1,7 @@
 """A table as the data of a system of fields."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,8 @@ class FieldStudy(Study):
 
     system: FieldSystem
 
-    def __init__(self, system: FieldSystem, frame: pd.DataFrame) -> None:
-        super().__init__(system, frame)
+    def __init__(self, system: FieldSystem, frame: pd.DataFrame, weights: Any = None) -> None:
+        super().__init__(system, frame, weights)
         self.table = FieldTable(system, self.timeline)
 
     @cached_property
@@ -74,6 +75,7 @@ class FieldStudy(Study):
             self.timeline.experiment[node],
             tuple(self.noise[index] for index in np.searchsorted(self.measured, outputs)),
             np.cumsum(changed != 0),
+            self.on_nodes[node, output],
         )
 
     def spread_stops(self, most: int) -> np.ndarray:

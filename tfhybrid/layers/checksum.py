@@ -1,0 +1,40 @@
+"""Noticing damage to saved weights. Keras reads on when a zip file's own checksum fails."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tfhybrid.errors import InputError
+
+Arrays = dict[str, np.ndarray]
+
+
+class Checksummed:
+    """A mixin for layers and models. A subclass that stores more overrides the private methods."""
+
+    def save_own_variables(self, store: Any) -> None:
+        arrays = self._own_arrays()
+        for name, array in arrays.items():
+            store[name] = array
+        if arrays:
+            store["checksum"] = np.array(_checksum(arrays))
+
+    def load_own_variables(self, store: Any) -> None:
+        arrays = {key: np.asarray(store[key]) for key in store.keys()}  # noqa: SIM118 (no dict)
+        # Formats 1 and 2 have none.
+        if "checksum" in arrays and arrays.pop("checksum") != _checksum(arrays):
+            raise InputError("The file is damaged: its weights are not those that were saved.")
+        self._set_own_arrays(arrays)
+
+    def _own_arrays(self) -> Arrays:
+        variables: dict[str, Any] = {}
+        super().save_own_variables(variables)  # type: ignore[misc]
+        return {name: np.asarray(variable) for name, variable in variables.items()}
+
+    def _set_own_arrays(self, arrays: Arrays) -> None:
+        super().load_own_variables(arrays)  # type: ignore[misc]
+
+
+def _checksum(arrays: Arrays) -> int:
+    return zlib.crc32(b"".join(name.encode() + arrays[name].tobytes() for name in sorted(arrays)))

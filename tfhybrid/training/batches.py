@@ -1,0 +1,224 @@
+"""Many problems at once: each pass of the Levenberg–Marquardt loop serves a batch of them.
+
+Every fit runs the ordinary trainer, in a greenlet that pauses wherever it needs the loop. Fits
+whose arrays have the same shapes are stacked, and one that leaves a batch makes room for another.
+Who shares a batch never depends on timing, so results repeat to the last digit.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import greenlet
+import numpy as np
+import tensorflow as tf
+
+from tfhybrid.training import search
+from tfhybrid.training.evidence import Review
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, spec, stacked
+from tfhybrid.training.posterior import NormalEquations, Posterior
+from tfhybrid.training.search import State
+
+Result = TypeVar("Result")
+
+# Derivatives in a batch: enough to hide the cost of a call, and few enough for a processor's cache.
+_DERIVATIVES = 550_000
+# So many batches run while Python prepares others, and the fits of so many are under way.
+_RUNNING, _UNDER_WAY = 2, 8
+_STATE = search.shapes(NormalEquations)
+_STATE_FIELDS = len(tf.nest.flatten(_STATE))
+
+
+def advance(
+    program: Any, state: State, passes: int, settled: float, objective: Objective, arguments: Any
+) -> tuple[State, np.ndarray]:
+    """From within a job of `together`, do what `search.loop` does.
+
+    `program` takes and gives everything with a first axis for the batch.
+    """
+    fields: list[Any] = [*_filled(state, objective), np.float64(settled), *objective, *arguments]
+    return greenlet.getcurrent().parent.switch(_Request(program, fields, passes))
+
+
+def together(jobs: Iterable[Callable[[], Result]], size: int | None = None) -> Iterator[Result]:
+    """Run jobs that call `advance`, and yield their results as they end.
+
+    Args:
+        size: The most in one batch. The default depends on their size.
+    """
+    # Until it has freed a block this large, glibc returns every batch's arrays to the system, and
+    # mapping them again takes a tenth of the time.
+    np.empty(30_000_000, np.uint8)
+    queue = _Queue(iter(jobs), size)
+    running: collections.deque[tuple[_Batch, Future]] = collections.deque()
+    with ThreadPoolExecutor(_RUNNING) as pool:
+
+        def launch(batch: _Batch) -> None:
+            if batch.requests:
+                running.append((batch, pool.submit(batch.call())))
+
+        # The first batch is compiled while the other jobs begin.
+        yield from queue.admit(1)
+        while running or queue.waiting:
+            while len(running) < _RUNNING and queue.waiting:
+                launch(queue.topped_up(None))
+                yield from queue.admit(_UNDER_WAY)
+            batch, future = running.popleft()
+            ended = batch.take(*future.result())
+            launch(queue.topped_up(batch))
+            for request, state in ended:
+                yield from queue.resume(request.job, state, np.array(request.logs))
+            yield from queue.admit(_UNDER_WAY)
+
+
+@dataclass
+class _Request:
+    program: Any
+    fields: list[np.ndarray]  # the flat arguments of `_step`
+    passes: int
+    job: greenlet.greenlet = field(default_factory=greenlet.getcurrent)
+    logs: list[list[float]] = field(default_factory=list)
+
+    @functools.cached_property
+    def kind(self) -> tuple[Any, ...]:
+        return self.program, *(x.shape for x in self.fields)
+
+
+class _Batch:
+    """Requests of one kind. `fields` stacks those that have had a pass."""
+
+    def __init__(self, kind: tuple[Any, ...]) -> None:
+        self.kind = kind
+        self.requests: list[_Request] = []
+        self.fields: list[np.ndarray] = []
+
+    def call(self) -> Callable[[], Any]:
+        """Return the next pass, with as little as possible left for its thread to do in Python."""
+        new = self.requests[len(self.fields[0]) if self.fields else 0 :]
+        added = [np.array(parts) for parts in zip(*(r.fields for r in new), strict=True)]
+        both = zip(self.fields, added, strict=True) if self.fields and added else ()
+        self.fields = [np.concatenate(pair) for pair in both] or self.fields or added
+        return functools.partial(_step(self.kind[0]), *map(tf.convert_to_tensor, self.fields))
+
+    def take(self, logs: tf.Tensor, *state: tf.Tensor) -> list[tuple[_Request, State]]:
+        """Take the results of a pass, and give up the requests that it ends."""
+        fields = [*map(np.asarray, state), *self.fields[_STATE_FIELDS:]]
+        for request, logged in zip(self.requests, np.asarray(logs).tolist(), strict=True):
+            request.logs.append(logged)
+        going = fields[_STATE_FIELDS - 1][:, -1] == search.Status.RUNNING
+        going &= [len(request.logs) < request.passes for request in self.requests]
+        parts = zip(*(x[~going] for x in fields[:_STATE_FIELDS]), strict=True)
+        left = (request for request, on in zip(self.requests, going, strict=True) if not on)
+        ended = [(request, _packed(part)) for request, part in zip(left, parts, strict=True)]
+        self.requests = [request for request, on in zip(self.requests, going, strict=True) if on]
+        self.fields = [x[going] for x in fields] if ended else fields
+        return ended
+
+
+class _Queue:
+    """The jobs that have not begun, and those that wait for a place in a batch."""
+
+    def __init__(self, jobs: Iterator[Callable[[], Any]], size: int | None) -> None:
+        self._jobs, self._size = jobs, size
+        self._shares: dict[greenlet.greenlet, float] = {}  # of a batch, for each job under way
+        self.waiting: dict[tuple[Any, ...], collections.deque[_Request]] = {}
+
+    def admit(self, batches: int) -> Iterator[Any]:
+        """Begin jobs until they would fill so many batches."""
+        room = batches - sum(self._shares.values())
+        while room > 0 and (job := next(self._jobs, None)):
+            begun = greenlet.greenlet(job)
+            yield from self.resume(begun)
+            room -= self._shares.get(begun, 0)
+
+    def resume(self, job: greenlet.greenlet, *answer: Any) -> Iterator[Any]:
+        """Run a job up to its next request, or else yield its result."""
+        request = job.switch(*answer)
+        if job.dead:
+            self._shares.pop(job, None)
+            yield request
+        else:
+            self._shares[job] = 1 / self._capacity(request)
+            self.waiting.setdefault(request.kind, collections.deque()).append(request)
+
+    def topped_up(self, batch: _Batch | None) -> _Batch:
+        """Fill a batch, or a new one of the kind that most are waiting for."""
+        batch = batch or _Batch(max(self.waiting, key=lambda kind: len(self.waiting[kind])))
+        if line := self.waiting.get(batch.kind):
+            room = self._capacity(line[0]) - len(batch.requests)
+            batch.requests += [line.popleft() for _ in range(min(room, len(line)))]
+            if not line:
+                del self.waiting[batch.kind]
+        return batch
+
+    def _capacity(self, request: _Request) -> int:
+        point, rows = request.fields[:2]
+        return self._size or max(_DERIVATIVES // (rows.size + point.size), 1)
+
+
+def _filled(state: State, objective: Objective) -> list[np.ndarray]:
+    """Return a state's fields. One that has only begun gets zeros of the shapes to come."""
+    if not isinstance(state.rows, np.ndarray):
+        sizes = *objective.target.shape[:2], len(objective.penalty), *objective.sizes.tolist()
+        zeros, point = _zeros(*sizes), np.asarray(state.point)
+        review = zeros.review._replace(trial=point, variances=state.review.variances)
+        state = zeros._replace(point=point, review=review)
+    weighing, posterior, *others = state.review
+    return [state.point, state.rows, *weighing, *posterior, *others, state.counters]
+
+
+@functools.lru_cache(maxsize=256)
+def _zeros(chunks: int, width: int, penalised: int, shared: int, blocks: int, local: int) -> State:
+    blank = tf.nest.map_structure(np.asarray, search.blank(NormalEquations))
+    readings, unknowns = np.zeros((chunks, width, 1)), np.zeros(shared + blocks * local)
+    factors = (shared, shared), (blocks, local, local), (blocks, local, shared)
+    review = blank.review._replace(
+        weighing=Weighing(readings, unknowns, np.zeros((penalised, penalised))),
+        posterior=Posterior(*map(np.zeros, factors)),
+        uncertainty=readings,
+    )
+    return blank._replace(rows=np.zeros((chunks, width, 1 + shared + local)), review=review)
+
+
+def _packed(fields: Iterable[np.ndarray]) -> State:
+    """Undo `_filled`, many times quicker than `tf.nest`."""
+    point, rows, *parts, counters = fields
+    review = Review(Weighing(*parts[:3]), Posterior(*parts[3:6]), *parts[6:])
+    return State(point, rows, review, counters)
+
+
+@functools.lru_cache(maxsize=64)
+def _step(program: Any) -> Callable[..., Any]:
+    """Return one pass of a batch, from flat arguments to the logs and the flat state."""
+    given = stacked((_STATE, spec(0), OBJECTIVE)), tuple(program.input_signature[2:])
+
+    @tf.function(input_signature=tf.nest.flatten(given), autograph=False)
+    def step(*fields: tf.Tensor) -> list[tf.Tensor]:
+        (state, settled, objective), arguments = tf.nest.pack_sequence_as(given, fields)
+        state, logs = search.one_pass(program, _judge_all, state, settled, objective, arguments)
+        return [logs, *tf.nest.flatten(state)]
+
+    return step.get_concrete_function()
+
+
+def _judge_all(*given: Any) -> State:
+    sizes = given[-1].sizes[0]
+
+    def judge(own: Any) -> State:
+        state, rows, effort, settled, objective = own
+        objective = objective._replace(sizes=sizes)
+        return search.judge(NormalEquations, _select, state, rows, effort, settled, objective)
+
+    return tf.vectorized_map(judge, given, fallback_to_while_loop=False)
+
+
+def _select(condition: tf.Tensor, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    """Like `tf.cond`, but both are computed. This older `where` copies whole rows at a time."""
+    return tf.nest.map_structure(
+        lambda x, y: x if x is y else tf.raw_ops.Select(condition=condition, x=x, y=y),
+        first(),
+        second(),
+    )

@@ -1,0 +1,236 @@
+"""What a model of equations holds: its description, its weights and its fit."""
+
+import abc
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfhybrid.analysis.support import Extrapolation
+from tfhybrid.data.files import as_frame
+from tfhybrid.data.options import TableOptions
+from tfhybrid.data.timeline import Timeline, build_timeline
+from tfhybrid.equations.magnitudes import magnitudes
+from tfhybrid.equations.system import System
+from tfhybrid.errors import InputError
+from tfhybrid.layers.checksum import Arrays
+from tfhybrid.layers.right_hand_side import unknown_layers
+from tfhybrid.training.network_problem import assign, flatten
+from tfhybrid.training.progress import Progress
+from tfhybrid.zoo import storage
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.results import Results
+from tfhybrid.zoo.scaling import constants_of, known_constants
+from tfhybrid.zoo.serving import Server
+from tfhybrid.zoo.solution import Solution
+from tfhybrid.zoo.study import Study
+from tfhybrid.zoo.table_model import TableModel, is_table, named_columns, with_readings
+
+
+class EquationFit(TableModel):
+    """The side of an `EquationModel` that Keras sees.
+
+    Attributes:
+        terms, parameters: A `HiddenTerm` or `Parameter` layer for each unknown, in the order of
+            the description. `fit` leaves alone those whose `trainable` is False.
+    """
+
+    _study_type: type[Study]
+    _solution_type: type[Solution]
+
+    def __init__(self, system: System) -> None:
+        super().__init__(autocast=False)
+        self.system, self.dynamics = system, Dynamics(system)
+        self.terms, self.parameters = unknown_layers(system, "float64")
+        self._study: Any = None
+        self._solution: Any = None
+        self._results: Any = None
+        self._results_of: Solution | None = None
+        self.built = True
+
+    def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        """`predict` on named column vectors, inside a graph."""
+        return self._server().predict(inputs)
+
+    def get_config(self) -> dict[str, Any]:
+        return self.system.description.config()
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Return the layers' weights and, after a fit, the experiments' own unknowns."""
+        return super().get_weights() + ([] if self._solution is None else [self._solution.local])
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        count = len(self.weights)
+        super().set_weights(weights[:count])
+        if self._solution is not None and len(weights) > count:
+            local = np.reshape(weights[count], self._solution.local.shape)
+            self._solution = dataclasses.replace(self._solution, local=local)
+
+    @abc.abstractmethod
+    def _problem(self, study: Any, start: Any, progress: Progress) -> Any:
+        """Return what `fit` solves, from a solution or from the shared unknowns."""
+
+    @abc.abstractmethod
+    def _results_from(self, solution: Any) -> Results:
+        """Return what a solution of the present study says."""
+
+    @abc.abstractmethod
+    def _predicted(
+        self, timeline: Timeline, with_bands: bool, shared: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the outputs and the ends of their intervals `[3, rows, outputs]`.
+
+        `shared` takes the place of the fitted unknowns.
+        """
+
+    @abc.abstractmethod
+    def _serve(self, shared: np.ndarray, constants: np.ndarray) -> Server:
+        """Return `predict` as a graph."""
+
+    @abc.abstractmethod
+    def _timeline_of_array(self, array: Any) -> Timeline:
+        """Return the experiment that an array stands for."""
+
+    def _learned(self) -> Arrays:
+        return storage.learned(self._study, self._solution)
+
+    def _restore(self, frame: pd.DataFrame | None, learned: Arrays) -> None:
+        kinds = self.dynamics, self._study_type, self._solution_type
+        restored = (None, None) if frame is None else storage.restored(frame, learned, *kinds)
+        (self._study, self._solution), self._results = restored, None
+
+    def _training_table(self) -> pd.DataFrame | None:
+        return None if self._study is None else self._study.timeline.frame
+
+    def _in_order(self) -> list[Any]:
+        return self._weights("kernel") + self._weights("frame")
+
+    def _read(self, x: Any, y: Any = None, options: TableOptions | None = None) -> pd.DataFrame:
+        system = self.system
+        if is_table(x) or y is None:
+            frame = as_frame(x, options)
+        else:
+            frame = named_columns(x, ("time", *system.coordinates[1:], *system.inputs), "x")
+        return with_readings(frame, y, tuple(system.observed) or system.states)
+
+    def _readings(self, frame: pd.DataFrame) -> np.ndarray:
+        timeline = self._timeline(frame)
+        return timeline.readings[timeline.node_of_row]
+
+    def _predict(self, x: Any) -> np.ndarray:
+        timeline = self._timeline(x)
+        values = self._predicted(timeline, False)[0]
+        self._warn_if_extrapolated(timeline, values, 4)
+        return values[:, self._measured()]
+
+    def _compared(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        frame = self._read(x, y)
+        timeline = self._timeline(frame)
+        if is_table(x) or len(self._measured()) + 1 < frame.shape[1]:
+            values = self._predicted_if_measured(timeline, False)[0]
+        else:  # times alone go on from the fitted experiment, as in `predict`
+            values = self._predicted(self._timeline(x), False)[0]
+        return values[:, self._measured()], timeline.readings[timeline.node_of_row][
+            :, self._measured()
+        ]
+
+    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
+        frame = self._read(x, y, self.system.description.table)
+        self._require_unknowns()
+        start: Solution | np.ndarray
+        if self._study is not None and self._study.holds(frame, weights):
+            study, start = self._study, self._current()
+        else:
+            study, start = (
+                self._study_type(self.system, frame.copy(), weights),
+                self._first_weights(),
+            )
+        self._list_unused(study.timeline.columns, progress)
+        return self._problem(study, start, progress)
+
+    def _require_unknowns(self) -> None:
+        if not self.dynamics.shared + self.dynamics.local:
+            raise InputError("This model has nothing to fit. It can simulate as it is.")
+
+    def _first_weights(self) -> np.ndarray:
+        """Return the shared unknowns that a new fit starts from: 0, unless they are frozen."""
+        frozen = [name in self._frozen() for name in self.dynamics.begins]
+        return flatten(self._weights("kernel")) * np.repeat(frozen, self.dynamics.kernel_sizes)
+
+    def _adopt(self, problem: Any) -> None:
+        self._study, self._solution = problem.study, problem.solution()
+        assign(self._weights("kernel"), self._solution.shared)
+        assign(self._weights("frame"), self._solution.constants)
+
+    def _export(self, folder: str | os.PathLike[str]) -> None:
+        self._server().export(folder)
+
+    def _weights(self, name: str) -> list[Any]:
+        return [getattr(layer, name) for layer in (*self.terms, *self.parameters)]
+
+    def _frozen(self) -> dict[str, np.ndarray]:
+        layers = zip(self.dynamics.begins, (*self.terms, *self.parameters), strict=True)
+        return {name: layer.frame.numpy() for name, layer in layers if not layer.trainable}
+
+    def _current(self) -> Any:
+        """Return the solution with the layers' present weights, which Keras may have replaced."""
+        if self._solution is None:
+            raise InputError("The model has not been fitted. Call `fit` first.")
+        sizes = self._solution.constants[-len(self.system.states) :]
+        constants = constants_of(self.system, [flatten(self._weights("frame"))], sizes)
+        shared = flatten(self._weights("kernel"))
+        if np.array_equal(shared, self._solution.shared) and np.array_equal(
+            constants, self._solution.constants
+        ):
+            return self._solution
+        self._solution = dataclasses.replace(self._solution, shared=shared, constants=constants)
+        return self._solution
+
+    def _fit_results(self) -> Any:
+        solution = self._current()
+        if self._results is None or self._results_of is not solution:
+            self._results, self._results_of = self._results_from(solution), solution
+        return self._results
+
+    def _needed_results(self) -> Any:
+        return self._fit_results() if self.dynamics.shared else None
+
+    def _warn_if_extrapolated(self, timeline: Timeline, values: np.ndarray, depth: int) -> None:
+        if self.system.arity:
+            for message in self._fit_results().extrapolations(timeline, values):
+                warnings.warn(message, Extrapolation, stacklevel=depth)
+
+    def _predicted_if_measured(self, timeline: Timeline, with_bands: bool) -> np.ndarray:
+        """Like `_predicted`, but an experiment with no reading to start from gives NaN."""
+        kept = ~timeline.empty()[timeline.experiment[timeline.node_of_row]]
+        if not self.system.free or kept.all() or not kept.any():
+            return self._predicted(timeline, with_bands)
+        found = np.full((3, len(kept), len(self.system.outputs)), np.nan)
+        rest = build_timeline(timeline.frame[kept], self.system.schema)
+        found[:, kept] = self._predicted(rest, with_bands)
+        return found
+
+    def _measured(self) -> np.ndarray:
+        """Return the outputs that `predict` gives: those fitted, else the observed, else all."""
+        if self._study is not None:
+            return self._study.measured
+        system = self.system
+        return np.arange(len(system.states) if system.observed else 0, len(system.outputs))
+
+    def _server(self) -> Server:
+        if self.dynamics.shared:
+            solution = self._current()
+            shared, constants = solution.shared, solution.constants
+        else:
+            sizes = magnitudes(self.system, {}, 1.0)
+            shared, constants = np.zeros(0), known_constants(self.system, sizes)
+        return self._serve(shared, constants)
+
+    def _timeline(self, table: Any) -> Timeline:
+        if is_table(table):
+            return build_timeline(as_frame(table), self.system.schema)
+        return self._timeline_of_array(table)

@@ -1,0 +1,1 @@
+"""One description, fitted to many groups of data."""

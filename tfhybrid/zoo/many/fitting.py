@@ -1,0 +1,137 @@
+"""Fitting groups in this process: in batches where that is possible, else one after another."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfhybrid.equations.system import System
+from tfhybrid.layers.checksum import Arrays
+from tfhybrid.training import LevenbergMarquardt, batches
+from tfhybrid.training.network_problem import assign, flatten
+from tfhybrid.training.search import State
+from tfhybrid.training.stop import Logs, Stop
+from tfhybrid.training.trainer import Trainer
+from tfhybrid.zoo import storage
+from tfhybrid.zoo.dynamics import Dynamics
+from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.many.groups import Group
+from tfhybrid.zoo.shooting import Shooting
+from tfhybrid.zoo.study import ODEStudy
+from tfhybrid.zoo.table_model import TableModel
+from tfhybrid.zoo.ude import UDE
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One group's fit without its table, or why there is none."""
+
+    error: str = ""
+    stop: Stop | None = None
+    logs: Logs = field(default_factory=dict)
+    learned: Arrays = field(default_factory=dict)  # the layers' weights are under "weights"
+
+
+@dataclass(frozen=True)
+class Template:
+    """All that a group's model takes from the user's, in a form that can go to another process."""
+
+    kind: type[TableModel]
+    config: dict[str, Any]
+    frozen: dict[int, list[list[float]]]  # the weights of layers that are not trainable
+    optimizer: dict[str, Any] | None
+    max_iterations: int | None
+
+    @classmethod
+    def of(cls, model: TableModel, max_iterations: int | None) -> "Template":
+        frozen = {
+            index: [weight.tolist() for weight in (layer.kernel.numpy(), layer.frame.numpy())]
+            for index, layer in enumerate(_unknowns(model))
+            if not layer.trainable
+        }
+        other = model.compiled and not isinstance(model.optimizer, LevenbergMarquardt)
+        optimizer = keras.saving.serialize_keras_object(model.optimizer) if other else None
+        return cls(type(model), model.get_config(), frozen, optimizer, max_iterations)
+
+    def build(self, changes: Any = None) -> Any:
+        model = self.kind.from_config(self.config | dict(changes or {}))
+        for index, weights in self.frozen.items():
+            layer = _unknowns(model)[index]
+            assign([layer.kernel, layer.frame], np.concatenate(weights))
+            layer.trainable = False
+        if self.optimizer:
+            model.compile_from_config({"optimizer": self.optimizer})
+        return model
+
+    def fitted(self, group: Group, outcome: Outcome) -> Any:
+        model = self.build(group.changes)
+        assign(model._in_order(), outcome.learned["weights"])
+        model._restore(group.frame, outcome.learned)
+        model.stop_reason = outcome.stop
+        return model
+
+
+def fit_groups(
+    template: Template, groups: Sequence[Group], size: int | None
+) -> Iterator[tuple[int, Outcome]]:
+    """Yield each group's index and outcome, as they end."""
+    batched = template.kind is UDE and not template.optimizer
+    fit = _Together(template) if batched else functools.partial(_alone, template)
+
+    def job(index: int) -> tuple[int, Outcome]:
+        try:
+            return index, fit(groups[index])
+        except Exception as error:  # whatever it is, the other groups go on
+            return index, Outcome(groups[index].explain(error))
+
+    return batches.together((functools.partial(job, i) for i in range(len(groups))), size)
+
+
+def _unknowns(model: TableModel) -> list[Any]:
+    return [*model.terms, *model.parameters] if isinstance(model, EquationModel) else []
+
+
+def _alone(template: Template, group: Group) -> Outcome:
+    model = template.build(group.changes)
+    history = model.fit(
+        group.frame, sample_weight=group.weights, max_iterations=template.max_iterations, verbose=0
+    )
+    logs = {name: values[-1] for name, values in history.history.items()}
+    learned = model._learned() | {"weights": flatten(model._in_order())}
+    return Outcome("", model.stop_reason, logs, learned)
+
+
+class _Together:
+    """Fits a group as `UDE.fit` does. Building a Keras model would take longer than the fit."""
+
+    def __init__(self, template: Template) -> None:
+        model = template.build()
+        self._dynamics, self._start = model.dynamics, (model._frozen(), model._first_weights())
+        self._limit = template.max_iterations or model._default_iterations(None)
+        self._config = template.config
+
+    def __call__(self, group: Group) -> Outcome:
+        dynamics = self._dynamics
+        if group.changes:
+            description = dynamics.system.description.checked(**self._config | dict(group.changes))
+            dynamics = Dynamics(System(description))
+        study = ODEStudy(dynamics.system, group.frame, group.weights)
+        study.readings = dataclasses.replace(study.readings, coarse=True)
+        trainer = Trainer(member := _Member(dynamics, study, *self._start), self._limit)
+        stop, solution = trainer.finish(trainer.newton()), member.solution()
+        weights = {"weights": np.append(solution.shared, solution.constants)}
+        return Outcome("", stop, trainer.logs, storage.learned(study, solution) | weights)
+
+
+class _Member(Shooting):
+    """A problem whose passes are shared with others."""
+
+    seconds_per_call = np.inf
+
+    def advance(self, state: State, passes: int, settled: float) -> tuple[State, np.ndarray]:
+        program = self.plan.program(True, self.stiff, many=True)
+        return batches.advance(program, state, passes, settled, self.objective, self.program()[1])
