@@ -22,9 +22,16 @@ def fit(
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     max_iterations: Annotated[int | None, typer.Option(min=1, help="Stop early.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show findings only.")] = False,
+    by: Annotated[list[str] | None, typer.Option(help="Fit each value of a column apart.")] = None,
+    control: Annotated[str | None, typer.Option(help="Its value for rows that all share.")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask cluster's address.")] = None,
 ) -> None:
-    """Fit a model, and write model.keras, estimates.csv, fitted.csv and report.html."""
-    _run("fit", model, data, out, max_iterations, quiet)
+    """Fit a model, and write model.keras, estimates.csv, fitted.csv and report.html.
+
+    With --by, write a model for each group, and their results side by side.
+    """
+    many = {"by": by, "control": control, "scheduler": scheduler}
+    _run("fit", model, data, out, max_iterations, quiet, many)
 
 
 @app.command()

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 
-from tfhybrid import zoo
+from tfhybrid import load_model, zoo
+from tfhybrid.cli import screen
 from tfhybrid.cli.plan import Plan
 from tfhybrid.data.files import as_frame, read_table
-from tfhybrid.data.options import TableOptions
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.report.files import as_csv, staged
 from tfhybrid.zoo import drug_action
@@ -26,9 +25,22 @@ _ROWS_SHOWN = 12
 _DEMO_LAW, _DEMO_NOISE = "norton_simon", 0.03
 
 
-def fit(source: str, data: Path, out: Path, max_iterations: int | None, quiet: bool) -> None:
+def fit(
+    source: str,
+    data: Path,
+    out: Path,
+    max_iterations: int | None,
+    quiet: bool,
+    many: dict[str, Any],
+) -> None:
     model = _built(source)
-    sources = [data, *filter(Path.is_file, map(Path, [source, _options(model).plate_map or ""]))]
+    sources = [data, *filter(Path.is_file, map(Path, [source, model._options().plate_map or ""]))]
+    if many["by"]:
+        _refuse_overwriting(sources, out, *screen.FILES)
+        screen.fit(model, data, out, max_iterations=max_iterations, verbose=int(not quiet), **many)
+        return
+    if many["control"] is not None or many["scheduler"] is not None:
+        raise InputError("--control and --scheduler are for a fit --by some column.")
     _refuse_overwriting(sources, out, "model.keras", "estimates.csv", "fitted.csv")
     with staged(out) as folder:
         model.fit(data, max_iterations=max_iterations, verbose=int(not quiet))
@@ -48,7 +60,7 @@ def fit(source: str, data: Path, out: Path, max_iterations: int | None, quiet: b
 def simulate(path: Path, table: Path) -> None:
     model = _loaded(path)
     # A new table may name its doses' compartments as the fitted one did.
-    frame = read_table(table, compartments=_options(model).compartments)
+    frame = read_table(table, compartments=model._options().compartments)
     with _warnings():
         if isinstance(model, EquationModel):
             predicted = model.simulate(frame, skip_empty=True)
@@ -59,7 +71,7 @@ def simulate(path: Path, table: Path) -> None:
 
 
 def inspect(data: Path, source: str | None) -> None:
-    table = as_frame(data, _options(_built(source)) if source else None)
+    table = as_frame(data, _built(source)._options() if source else None)
     print(f"{table.attrs['kind']}: {len(table):,} rows.", *table.attrs["notes"], "", sep="\n")
     rows = []
     for name, column in table.items():
@@ -132,17 +144,10 @@ def _built(source: str) -> Any:
 
 
 def _loaded(path: Path) -> TableModel:
-    try:
-        model = keras.saving.load_model(path.resolve(strict=True), compile=False)
-    except Exception as error:  # Keras raises many kinds for a damaged file
-        raise InputError(f"Cannot load {path} as a fitted model: {error}") from None
+    model = load_model(path, compile=False)
     if not isinstance(model, TableModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
     return model
-
-
-def _options(model: TableModel) -> TableOptions:
-    return TableOptions.checked(**model.get_config().get("table", {}))
 
 
 def _refuse_overwriting(sources: list[Path], out: Path, *names: str) -> None:

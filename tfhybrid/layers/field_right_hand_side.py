@@ -9,8 +9,8 @@ from tfhybrid.equations.description import FieldDescription
 from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
+from tfhybrid.layers.equation_layer import EquationLayer, own_terms
 from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.layers.right_hand_side import EquationLayer
 from tfhybrid.layers.stencils import Grid, end_to_end
 
 
@@ -18,8 +18,8 @@ from tfhybrid.layers.stencils import Grid, end_to_end
 class FieldRightHandSide(EquationLayer):
     """`dy/dt` of fields on a grid, with a `NodalMLP` or a `Parameter` for each unknown.
 
-    The arguments are those of a model description, and `upwind` is that of `Flux`. A fixed wall's
-    neighbour sees the wall's value, and the wall's own rate is 0.
+    The arguments are those of `RightHandSide`, with `boundaries`, and `upwind` as in `Flux`. A
+    fixed wall's neighbour sees the wall's value, and the wall's own rate is 0.
 
     Shapes: `[t, y, x]`, or `[t, y, x, inputs]`, to `[batch, nodes, fields]`, with `t` `[batch, 1]`,
     `y` `[batch, nodes, fields]`, `x` `[batch, nodes, 1]` and `inputs` `[batch, inputs]`.
@@ -44,6 +44,7 @@ class FieldRightHandSide(EquationLayer):
         upwind: bool = True,
         **kwargs: Any,
     ) -> None:
+        hidden, own = own_terms(hidden)
         description = FieldDescription.checked(
             equations=equations,
             parameters=parameters,
@@ -58,7 +59,7 @@ class FieldRightHandSide(EquationLayer):
                     f"A layer knows no experiments, so {field!r} needs one [left, right]. Walls "
                     "can differ from row to row through `inputs`."
                 )
-        super().__init__(FieldSystem(description), **kwargs)
+        super().__init__(FieldSystem(description), own, **kwargs)
         self.upwind = upwind
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:

@@ -29,4 +29,4 @@ class MidpointResidual(MidpointStep):
         t, y, after, dt, *drives = inputs
         between = [t + (1 - self.beta) * dt, self.beta * y + (1 - self.beta) * after]
         length = tf.reshape(dt, [-1, *[1] * (len(y.shape) - 1)])
-        return after - y - length * self.rhs([*between, *drives])
+        return after - y - length * self.rate(*between, *drives)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import keras
-
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.layers.butcher import generalised_midpoint
 from tfhybrid.layers.runge_kutta_step import Stepper
+from tfhybrid.layers.user_parts import Part
 
 
 @register
@@ -15,7 +14,7 @@ class MidpointStep(Stepper):
     """Solves `y' = y + dt rhs(beta y + (1 - beta) y')` for the next state `y'`.
 
     Args:
-        rhs: A layer that takes `[t, y, *inputs]` to `dy/dt`, such as `RightHandSide`.
+        rhs: Gives `dy/dt`: a `RightHandSide`, or your own layer or function, as in `RateLayer`.
         beta: 1 is forward Euler, 0 is backward Euler, and 0.5 is the midpoint rule, of order 2.
 
     Shapes: as for `RungeKuttaStep`.
@@ -28,7 +27,7 @@ class MidpointStep(Stepper):
         0.5
     """
 
-    def __init__(self, rhs: keras.layers.Layer, beta: float = 0.5, **kwargs: Any) -> None:
+    def __init__(self, rhs: Part, beta: float = 0.5, **kwargs: Any) -> None:
         super().__init__(rhs, **kwargs)
         if not 0 <= beta <= 1:
             raise InputError(f"`beta` must be between 0 and 1, got {beta}.")

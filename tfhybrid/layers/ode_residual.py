@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from tfhybrid.layers import user_parts
 from tfhybrid.layers.base import register
 from tfhybrid.layers.rate_layer import RateLayer
+from tfhybrid.layers.user_parts import Part
 
 
 def with_time_derivative(
@@ -32,8 +33,8 @@ class ODEResidual(RateLayer):
     """`du/dt - rhs(t, u)`, where `u = surrogate(t)`.
 
     Args:
-        surrogate: A layer from `[batch, 1 + inputs]`, time first, to `[batch, states]`.
-        rhs: A layer that takes `[t, y, *inputs]` to `dy/dt`, such as `RightHandSide`.
+        surrogate: A layer or function from `[batch, 1 + inputs]`, time first, to `[batch, states]`.
+        rhs: Gives `dy/dt`: a `RightHandSide`, or your own layer or function, as in `RateLayer`.
 
     Shapes: `t` `[batch, 1]`, or `[t, inputs]`, to `[batch, states]`. Inputs reach both layers, and
     count as constant in time.
@@ -45,11 +46,9 @@ class ODEResidual(RateLayer):
         TensorShape([5, 1])
     """
 
-    def __init__(
-        self, surrogate: keras.layers.Layer, rhs: keras.layers.Layer, **kwargs: Any
-    ) -> None:
+    def __init__(self, surrogate: Part, rhs: Part, **kwargs: Any) -> None:
         super().__init__(rhs, **kwargs)
-        self.surrogate = surrogate
+        self.surrogate = user_parts.checked("`surrogate`", surrogate)
 
     def build(self, input_shape: Any) -> None:
         t, *drives = input_shape if isinstance(input_shape[0], list | tuple) else [input_shape]
@@ -60,9 +59,11 @@ class ODEResidual(RateLayer):
 
     def call(self, inputs: Any) -> tf.Tensor:
         t, *drives = tf.nest.flatten(inputs)
-        y, slope = with_time_derivative(lambda t: self.surrogate(tf.concat([t, *drives], 1)), t)
-        return slope - self.rhs([t, y, *drives])
+        y, slope = with_time_derivative(
+            lambda t: user_parts.applied(self.surrogate, [tf.concat([t, *drives], 1)], True), t
+        )
+        return slope - self.rate(t, y, *drives)
 
     def get_config(self) -> dict[str, Any]:
-        surrogate = keras.saving.serialize_keras_object(self.surrogate)
+        surrogate = user_parts.serialized(self.surrogate)
         return {**super().get_config(), "surrogate": surrogate}

@@ -1,71 +1,23 @@
 """Equation text as a layer."""
 
-import re
 from typing import Any
 
 import tensorflow as tf
 
 from tfhybrid.equations.description import Description
 from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.evaluation import Scope, Term
+from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.system import System
-from tfhybrid.layers.base import Float64Layer, register
-from tfhybrid.layers.hidden_term import HiddenTerm
-from tfhybrid.layers.nodal_mlp import NodalMLP
-from tfhybrid.layers.parameter import Parameter
-
-
-def unknown_layers(system: System, dtype: Any) -> tuple[list[HiddenTerm], list[Parameter]]:
-    """Return a built layer for each hidden term and each fitted parameter of a system."""
-
-    def name(kind: str, index: int, given: str) -> str:
-        # TensorFlow's name scopes take only ASCII.
-        return f"{kind}_{given if re.fullmatch(r'[A-Za-z0-9_]+', given) else index}"
-
-    terms, seed = [], system.description.seed
-    term = NodalMLP if system.spatial else HiddenTerm
-    for i, (given, spec) in enumerate(system.description.hidden.items()):
-        terms.append(term(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given)))
-        terms[-1].build((None, system.arity[given]))
-    parameters = []
-    for i, (given, fitted) in enumerate(system.fitted.items()):
-        title = name("parameter", i, given)
-        parameters.append(Parameter(fitted.guess, fitted.min, fitted.max, dtype=dtype, name=title))
-        parameters[-1].build((None, 1))
-    return terms, parameters
-
-
-class EquationLayer(Float64Layer):
-    """The rates of a `system`, whose unknowns are the layers in `terms` and `parameters`."""
-
-    def __init__(self, system: System, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.system = system
-        self.terms, self.parameters = unknown_layers(system, self.dtype_policy)
-
-    def build(self, input_shape: Any) -> None:
-        """Nothing depends on the input."""
-
-    def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
-        return input_shape[1]
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.system.description.config()}
-
-    def _unknowns(self) -> tuple[dict[str, Dual], dict[str, Term]]:
-        """Return the parameters and the terms at their present weights."""
-        system = self.system
-        values = {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
-        values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
-        terms = zip(system.description.hidden, self.terms, strict=True)
-        return {k: Dual(v) for k, v in values.items()}, {k: layer.function() for k, layer in terms}
+from tfhybrid.layers.base import register
+from tfhybrid.layers.equation_layer import EquationLayer, own_terms
 
 
 @register
 class RightHandSide(EquationLayer):
     """`dy/dt` from equations, with a `HiddenTerm` or a `Parameter` for each unknown.
 
-    The arguments are those of a model description.
+    The arguments are those of a model description. A term in `hidden` may also be your own layer,
+    from `[batch, arguments]` to `[batch, 1]`, or a function of one `[batch, 1]` for each argument.
 
     Shapes: `[t, y]`, or `[t, y, inputs]`, to `[batch, states]`, with `t` `[batch, 1]`, `y`
     `[batch, states]` and `inputs` `[batch, inputs]`.
@@ -85,10 +37,11 @@ class RightHandSide(EquationLayer):
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
+        hidden, own = own_terms(hidden)
         description = Description.checked(
             equations=equations, parameters=parameters, hidden=hidden, inputs=inputs, seed=seed
         )
-        super().__init__(System(description), **kwargs)
+        super().__init__(System(description), own, **kwargs)
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         system, names = self.system, ("t", *self.system.states, *self.system.inputs)

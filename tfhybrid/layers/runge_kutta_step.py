@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -11,6 +10,7 @@ from tfhybrid.layers.base import register
 from tfhybrid.layers.butcher import ButcherTable, butcher_table
 from tfhybrid.layers.rate_layer import RateLayer
 from tfhybrid.layers.stages import explicit_step, implicit_step
+from tfhybrid.layers.user_parts import Part
 
 
 class Stepper(RateLayer):
@@ -42,7 +42,7 @@ class Stepper(RateLayer):
 
         def rate(t: tf.Tensor, state: tf.Tensor, copies: int = stages) -> tf.Tensor:
             repeated = [tf.repeat(drive, copies, axis=0) for drive in drives]
-            slope = self.rhs([t[..., 0], tf.reshape(state, shape), *repeated])
+            slope = self.rate(t[..., 0], tf.reshape(state, shape), *repeated)
             return tf.ensure_shape(tf.reshape(slope, tf.shape(state)), state.shape)
 
         def jacobian(t: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
@@ -75,7 +75,7 @@ class RungeKuttaStep(Stepper):
     dense, so for fields it suits up to a few hundred values a row.
 
     Args:
-        rhs: A layer that takes `[t, y, *inputs]` to `dy/dt`, such as `RightHandSide`.
+        rhs: Gives `dy/dt`: a `RightHandSide`, or your own layer or function, as in `RateLayer`.
         method: `"euler"`, `"heun"`, `"rk4"`, `"dopri5"`, `"radau5"`, or `{"a": ..., "b": ...}`.
 
     Shapes: `[t, y, dt, *inputs]` to the next `y`, with `t` and `dt` `[batch, 1]`, and `y`
@@ -88,9 +88,7 @@ class RungeKuttaStep(Stepper):
         0.5
     """
 
-    def __init__(
-        self, rhs: keras.layers.Layer, method: str | dict[str, Any] = "rk4", **kwargs: Any
-    ) -> None:
+    def __init__(self, rhs: Part, method: str | dict[str, Any] = "rk4", **kwargs: Any) -> None:
         super().__init__(rhs, **kwargs)
         self.table = butcher_table(method)
         self._name_of_method = method if isinstance(method, str) else None

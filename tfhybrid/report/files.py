@@ -17,8 +17,12 @@ def staged(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as name:
         yield Path(name)
-        for path in Path(name).iterdir():
-            path.replace(folder / path.name)
+        for path in sorted(Path(name).rglob("*")):
+            target = folder / path.relative_to(name)
+            if path.is_dir():
+                target.mkdir(exist_ok=True)
+            else:
+                path.replace(target)
 
 
 def as_csv(table: pd.DataFrame) -> str:

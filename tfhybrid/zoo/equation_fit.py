@@ -18,10 +18,10 @@ from tfhybrid.equations.magnitudes import magnitudes
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError
 from tfhybrid.layers.checksum import Arrays
-from tfhybrid.layers.right_hand_side import unknown_layers
+from tfhybrid.layers.equation_layer import unknown_layers
 from tfhybrid.training.network_problem import assign, flatten
 from tfhybrid.training.progress import Progress
-from tfhybrid.zoo import storage
+from tfhybrid.zoo import endpoints, storage
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.results import Results
 from tfhybrid.zoo.scaling import constants_of, known_constants
@@ -167,7 +167,7 @@ class EquationFit(TableModel):
         assign(self._weights("frame"), self._solution.constants)
 
     def _export(self, folder: str | os.PathLike[str]) -> None:
-        self._server().export(folder)
+        endpoints.export(self._server().endpoints(), folder)
 
     def _weights(self, name: str) -> list[Any]:
         return [getattr(layer, name) for layer in (*self.terms, *self.parameters)]

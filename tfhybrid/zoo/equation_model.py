@@ -68,6 +68,13 @@ class EquationModel(EquationFit):
         points = term_points(self.system, name, arguments)
         return self._fit_results().term(name, points)
 
+    def rhs(self, values: Mapping[str, Any]) -> np.ndarray:
+        """Return the rates `[rows, states]`, given vectors of `time`, the states and the inputs.
+
+        For fields, `x` and the fields are `[rows, nodes]`, and the rates `[rows, nodes, fields]`.
+        """
+        return np.asarray(self._server().rhs({name: np.asarray(values[name]) for name in values}))
+
     def closed_forms(self, name: str, candidates: Candidates = ()) -> pd.DataFrame:
         """Return formulas for a hidden term, best first: `law`, `formula` and `probability`.
 

@@ -55,7 +55,8 @@ class ODEModel(EquationModel):
         )
 
     def _serve(self, shared: np.ndarray, constants: np.ndarray) -> ODEServer:
-        return ODEServer(self.dynamics, shared, constants, self._measured())
+        stiff = bool(self.dynamics.shared and self._solution.stiff)
+        return ODEServer(self.dynamics, shared, constants, self._measured(), stiff)
 
     def _timeline_of_array(self, array: Any) -> Timeline:
         results = None if self._solution is None else self._fit_results()

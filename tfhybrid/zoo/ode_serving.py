@@ -1,40 +1,71 @@
-"""The `predict` of ordinary differential equations inside a graph.
+"""Ordinary differential equations inside a graph.
 
-This builds the same plan as `plan` does, with all experiments in one lane.
+This builds a plan as `plan` does.
 """
 
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.equations.dual import Dual
 from tfhybrid.zoo import plan, rollout
+from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.graph_timeline import GraphTimeline, require
 from tfhybrid.zoo.serving import Server
 
+# XLA compiles anew for each size of plan, so sizes are powers of two from here up.
+_LEAST_NODES = 32
+
 
 class ODEServer(Server):
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        shared: np.ndarray,
+        constants: np.ndarray,
+        measured: np.ndarray,
+        stiff: bool,
+    ) -> None:
+        super().__init__(dynamics, shared, constants, measured)
+        self._stiff = stiff
+
     def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
-        fields, node_of_row = self._fields(table, timeline), timeline.node_of_row
-        nodes = tf.shape(fields.since)[0]
+        # Experiments share a lane if they begin within the length of the longest.
+        node, count = tf.range(tf.size(timeline.time)), len(self.system.outputs)
+        lane = timeline.head // (tf.reduce_max(node - timeline.head) + 1)
+        position = node - tf.gather(tf.math.segment_min(node, lane), lane)
+        length = tf.reduce_max(position) + 1
+        nodes = _power_of_two(tf.maximum(length, _LEAST_NODES))
+        lanes = _power_of_two(tf.minimum(lane[-1] + 1, plan.PLAIN_LANES))
+        shape = [lane[-1] // lanes + 1, nodes, lanes]
+        place = (lane // lanes * nodes + position) * lanes + lane % lanes
+        fields = tf.concat(list(self._fields(table, timeline)), axis=1)
+        entries = tf.scatter_nd(place[:, None], fields, [tf.reduce_prod(shape), fields.shape[1]])
         arguments = (
-            tf.concat(list(fields), axis=1)[None, :, None],
-            tf.zeros([1, nodes, 1], tf.int32),
+            tf.reshape(entries, [*shape, fields.shape[1]]),
+            tf.zeros(shape, tf.int32),
+            tf.gather(place, timeline.node_of_row)[:, None] * count + tf.range(count),
         )
-        picks = node_of_row[:, None] * len(self.system.outputs) + self._measured.astype(np.int32)
-        point, count = (
-            np.append(self._shared, np.zeros(self.dynamics.local)),
-            tf.cast(nodes, tf.float64),
-        )
+        point = np.append(self._shared, np.zeros(self.dynamics.local))
+        most = tf.reduce_max(tf.math.segment_sum(tf.cast(timeline.first, tf.float64), lane))
 
         def run(stiff: bool) -> tuple[tf.Tensor, tf.Tensor]:
-            steps = (
-                plan.budget(stiff, 0) * tf.reduce_sum(fields.first) + plan.STEPS_PER_NODE * count
-            )
-            settings = tf.stack([count, rollout.TOLERANCE, steps])
+            used = tf.cast(length, tf.float64)
+            steps = plan.budget(stiff, 0) * most + plan.STEPS_PER_NODE * used
+            settings = tf.stack([used, rollout.TOLERANCE, steps])
             program = rollout.program(self.dynamics, False, stiff, False)
-            return program(point, np.float64(0), self._constants, settings, *arguments, picks)
+            return program(point, np.float64(0), self._constants, settings, *arguments)
 
-        rows, effort = run(False)
+        rows, effort = run(self._stiff)
+        if self._stiff:
+            return rows[..., 0]
         return tf.cond(effort < 1, lambda: rows, lambda: run(True)[0])[..., 0]
+
+    def _rates(self, given: dict[str, tf.Tensor]) -> tf.Tensor:
+        bound = self._bound()
+        variables = {"t" if k == "time" else k: Dual(x[:, None]) for k, x in given.items()}
+        scope = bound.scope(self._population(bound) | variables)
+        blank = tf.add_n([tf.zeros_like(x) for x in given.values()])[:, None]
+        return tf.concat([blank + scope(tree).value for tree in self.system.rates.values()], 1)
 
     def _fields(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> rollout.Fields:
         system, time, experiment = self.system, timeline.time, timeline.experiment
@@ -66,3 +97,8 @@ class ODEServer(Server):
             guess=tf.concat(guess, axis=1),
             size=tf.zeros_like(tf.concat(guess, axis=1)),
         )
+
+
+def _power_of_two(count: tf.Tensor) -> tf.Tensor:
+    powers = tf.constant(2 ** np.arange(31), tf.int32)
+    return tf.gather(powers, tf.reduce_sum(tf.cast(powers < count, tf.int32)))

@@ -17,6 +17,8 @@ from tfhybrid.zoo.dynamics import Dynamics
 EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
+# Without derivatives, this many lanes fit a processor's cache.
+PLAIN_LANES = 256
 # Dense readings are passed in runs of up to this many, while this many stops are left: enough for
 # a warm-up to steer by.
 _LONGEST_RUN, _LEAST_STOPS = 16, 32
@@ -38,6 +40,7 @@ class Plan:
         guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
         thin: Whether the integration may pass dense readings without stopping.
         coarse: Pad to a power of two, so that tables of unlike length share a compilation.
+        most_lanes: In one group.
 
     Attributes:
         stops: Marks the nodes where it stops.
@@ -51,6 +54,7 @@ class Plan:
         size: np.ndarray,
         thin: bool = False,
         coarse: bool = False,
+        most_lanes: int = rollout.GROUP_LANES,
     ) -> None:
         self.dynamics, self.timeline = dynamics, timeline
         self.stops = _stops(timeline) if thin else np.ones(len(timeline.time), bool)
@@ -60,7 +64,7 @@ class Plan:
         lane, offset = _pack(counts)
         self._length = int((offset + counts).max())
         self._nodes = int(np.bincount(lane, timeline.counts).max())
-        groups = -(-(lane.max() + 1) // rollout.GROUP_LANES)
+        groups = -(-(lane.max() + 1) // most_lanes)
         nodes, lanes = (
             padded(self._length, 1 if coarse else 3),
             padded(-(-(lane.max() + 1) // groups)),

@@ -1,25 +1,28 @@
-"""`predict` inside a graph, for a SavedModel that needs only TensorFlow."""
+"""A model of equations inside a graph, for a SavedModel that needs only TensorFlow."""
 
 import abc
+import functools
 import itertools
-import keyword
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.tree import Name
 from tfhybrid.errors import InputError
-from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.graph_timeline import GraphTimeline
+from tfhybrid.zoo.dynamics import Bound, Dynamics
+from tfhybrid.zoo.endpoints import VECTOR, Endpoint, Specs
+from tfhybrid.zoo.graph_timeline import GraphTimeline, require
 from tfhybrid.zoo.study import direct_outputs
 
 _TEXT = ("experiment", "into")
+_DOSES = (), ("amount", "into"), ("amount", "into", "duration")
 
 
 class Server(abc.ABC):
-    """Predicts the `measured` outputs from fixed weights."""
+    """Computes with fixed weights. `measured` are the outputs that `predict` gives."""
 
     def __init__(
         self, dynamics: Dynamics, shared: np.ndarray, constants: np.ndarray, measured: np.ndarray
@@ -31,71 +34,94 @@ class Server(abc.ABC):
             system.outputs[next((i for i in own if i in measured), own[0])]
             for own in (direct_outputs(system, state) for state in system.free)
         ]
-        self.required = ("time", *system.coordinates[1:], *system.inputs, *self._starts)
-        signature = [
-            {name: _vector(name) for name in (*self.required, *_TEXT, "amount", "duration")}
-        ]
-        self._predict = tf.function(
+        self._required = ("time", *system.coordinates[1:], *system.inputs, *self._starts)
+        self._solve = tf.function(
             lambda table: self._outputs(table, GraphTimeline(system.schema, table)),
-            signature,
+            [specs((*self._required, "experiment", *_DOSES[-1]), [None])],
             autograph=False,
         )
 
     def predict(self, given: Mapping[str, Any]) -> tf.Tensor:
         """Return `[rows, measured]`. The columns for experiments and doses may be left out."""
-        if missing := [name for name in self.required if name not in given]:
-            raise InputError(
-                f"The model needs a vector for each of {self.required}: {missing[0]!r} is missing."
-            )
-        zeros = tf.zeros_like(tf.convert_to_tensor(given["time"], tf.float64))
-        blank = tf.fill(tf.shape(zeros), "")
-        defaults = {"experiment": blank, "into": blank, "amount": zeros, "duration": zeros}
-        return self._predict(
-            {name: given.get(name, defaults.get(name)) for name in (*self.required, *defaults)}
-        )
+        return tf.gather(self._solve(self._table(given)), self._measured, axis=1)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        doses = (), ("amount", "into"), ("amount", "into", "duration")
-        choices = [
-            {name: _vector(name) for name in itertools.chain(*optional)}
-            for optional in itertools.product([(), ("experiment",)], doses)
-        ]
-        export(self.predict, self.required, choices, path)
+    def simulate(self, given: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """Return every output by name, in the shape that the columns broadcast to.
+
+        In matrices `[batch, times]`, each row is an experiment unless a column says otherwise.
+        """
+        shape = functools.reduce(tf.broadcast_dynamic_shape, map(tf.shape, given.values()))
+        table = {name: tf.reshape(tf.broadcast_to(x, shape), [-1]) for name, x in given.items()}
+        rows = tf.range(tf.reduce_prod(shape)) // tf.reduce_prod(shape[-1:])
+        outputs = self._solve(self._table({"experiment": tf.as_string(rows)} | table))
+        columns = tf.unstack(outputs, len(self.system.outputs), axis=1)
+        return {k: tf.reshape(x, shape) for k, x in zip(self.system.outputs, columns, strict=True)}
+
+    def term(self, name: str, given: Mapping[str, Any]) -> tf.Tensor:
+        arguments = [Dual(given[key][:, None]) for key in self._arguments(name)]
+        return self._bound().terms[name](arguments).value[:, 0]
+
+    def rhs(self, given: Mapping[str, Any]) -> tf.Tensor:
+        """Return the rates, with the states along the last axis."""
+        needed = self._rate_specs()
+        _check_names(given, needed)
+        return self._rates({k: tf.convert_to_tensor(given[k], x.dtype) for k, x in needed.items()})
+
+    def endpoints(self) -> dict[str, Endpoint]:
+        def choices(shape: Any, doses: Any) -> list[Specs]:
+            pairs = itertools.product([(), ("experiment",)], doses)
+            return [specs(itertools.chain(*pair), shape) for pair in pairs]
+
+        found = {
+            "serve": Endpoint(self.predict, specs(self._required, [None]), choices([None], _DOSES)),
+            "simulate": Endpoint(
+                self.simulate, specs(self._required, None), choices(None, _DOSES[::-1])
+            ),
+            "rhs": Endpoint(self.rhs, self._rate_specs()),
+        }
+        for name in self.system.arity:
+            call, vectors = functools.partial(self.term, name), self._arguments(name)
+            found[f"term_{name}"] = Endpoint(call, dict.fromkeys(vectors, VECTOR), positional=True)
+        return found
 
     @abc.abstractmethod
     def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
-        """Return `[rows, measured]`."""
+        """Return `[rows, outputs]`."""
+
+    @abc.abstractmethod
+    def _rates(self, given: dict[str, tf.Tensor]) -> tf.Tensor:
+        """Return `rhs`, given tensors as in `_rate_specs`."""
+
+    def _rate_specs(self) -> Specs:
+        return specs(("time", *self.system.states, *self.system.inputs), [None])
+
+    def _bound(self) -> Bound:
+        return Bound(self.dynamics, tf.constant(self._shared), tf.constant(self._constants), 0)
+
+    def _population(self, bound: Bound) -> dict[str, Dual]:
+        return bound.parameters([tf.zeros([], tf.float64)] * len(self.system.varying))
+
+    def _arguments(self, term: str) -> list[str]:
+        """Name a term's arguments as its first call does, or else `x1`, `x2` and so on."""
+        trees = self.system.calls(term)[0].arguments
+        names = list(dict.fromkeys(tree.name for tree in trees if isinstance(tree, Name)))
+        return names if len(names) == len(trees) else [f"x{i + 1}" for i in range(len(trees))]
+
+    def _table(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        _check_names(given, self._required)
+        zeros = tf.zeros_like(tf.convert_to_tensor(given["time"], tf.float64))
+        blank = tf.fill(tf.shape(zeros), "")
+        defaults = {"experiment": blank, "into": blank, "amount": zeros, "duration": zeros}
+        table = {name: given.get(name, defaults.get(name)) for name in (*self._required, *defaults)}
+        sizes = tf.stack([tf.size(column) for column in table.values()])
+        require(tf.equal(sizes, sizes[0]), "The columns must have one length.")
+        return table
 
 
-def export(
-    predict: Callable[[Mapping[str, Any]], tf.Tensor],
-    required: Sequence[str],
-    choices: Sequence[dict[str, tf.TensorSpec]],
-    path: str | os.PathLike[str],
-) -> None:
-    """Write a SavedModel whose `serve` takes the `required` vectors and one of the `choices`."""
-    module = tf.Module()
-    module.serve = tf.function(
-        lambda *table, **named: predict(dict(*table, **named)), autograph=False
-    )
-    for optional in choices:
-        vectors = dict.fromkeys(required, tf.TensorSpec([None], tf.float64)) | optional
-        module.serve.get_concrete_function(vectors)
-        if all(map(_is_keyword, vectors)):
-            module.serve.get_concrete_function(**vectors)
-    named = [
-        tf.TensorSpec([None], tf.float64, name if _is_keyword(name) else f"column_{index}")
-        for index, name in enumerate(required)
-    ]
-    default = tf.function(
-        lambda *vectors: predict(dict(zip(required, vectors, strict=True))), autograph=False
-    ).get_concrete_function(*named)
-    tf.saved_model.save(module, os.fspath(path), {"serve": default, "serving_default": default})
+def specs(names: Iterable[str], shape: Any) -> Specs:
+    return {k: tf.TensorSpec(shape, tf.string if k in _TEXT else tf.float64) for k in names}
 
 
-def _is_keyword(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-
-
-def _vector(name: str) -> tf.TensorSpec:
-    return tf.TensorSpec([None], tf.string if name in _TEXT else tf.float64)
+def _check_names(given: Mapping[str, Any], needed: Iterable[str]) -> None:
+    if missing := [name for name in needed if name not in given]:
+        raise InputError(f"The model needs each of {tuple(needed)}: {missing[0]!r} is missing.")

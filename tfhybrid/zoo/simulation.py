@@ -11,7 +11,8 @@ from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError, IntegrationError
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.ode_results import ODEResults
-from tfhybrid.zoo.plan import Plan
+from tfhybrid.zoo.plan import PLAIN_LANES, Plan
+from tfhybrid.zoo.rollout import GROUP_LANES
 from tfhybrid.zoo.scaling import known_constants, sizes_in
 from tfhybrid.zoo.study import first_values, state_readings
 
@@ -36,7 +37,9 @@ def simulate(
     """
     system, dynamics = dynamics.system, dynamics if results is None else results.dynamics
     starts = _starts(system, timeline)
-    plan = Plan(dynamics, timeline, starts, np.zeros_like(starts))
+    derivatives = with_bands and dynamics.shared > 0
+    lanes = GROUP_LANES if derivatives else PLAIN_LANES
+    plan = Plan(dynamics, timeline, starts, np.zeros_like(starts), most_lanes=lanes)
     if results is None:
         sizes = sizes_in(system, timeline, timeline.readings)
         shared, constants = np.zeros(0), known_constants(system, sizes)
@@ -47,7 +50,6 @@ def simulate(
         )
     point = np.append(shared, np.zeros(len(starts) * dynamics.local))
     picks = plan.picks(timeline.node_of_row[:, None], np.arange(len(system.outputs)))
-    derivatives = with_bands and dynamics.shared > 0
     stiff = results is not None and results.solution.stiff
     rows, effort = plan.run(point, constants, picks, stiff, derivatives)
     values, slopes = rows[..., 0], rows[..., 1:]

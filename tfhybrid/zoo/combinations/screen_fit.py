@@ -18,7 +18,7 @@ from tfhybrid.training.arrays import gathered
 from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations, Stop
 from tfhybrid.training.trainer import Trainer
-from tfhybrid.zoo import serving
+from tfhybrid.zoo import endpoints
 from tfhybrid.zoo.combinations.fit import Fit
 from tfhybrid.zoo.combinations.networks import Correction, PaperNetwork
 from tfhybrid.zoo.table_model import TableModel, is_table, named_columns, with_readings
@@ -128,7 +128,8 @@ class ScreenFit(TableModel):
         super()._conclude(progress)
 
     def _export(self, folder: str | os.PathLike[str]) -> None:
-        serving.export(self.call, self.description.drugs, [{}], folder)
+        doses = dict.fromkeys(self.description.drugs, endpoints.VECTOR)
+        endpoints.export({"serve": endpoints.Endpoint(self.call, doses)}, folder)
 
     def _fitted(self) -> Fit:
         if self._fit is None:

@@ -1,4 +1,4 @@
-"""The `predict` of fields inside a graph."""
+"""Fields inside a graph."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.equations.dual import Dual
 from tfhybrid.equations.field_system import OTHERS
+from tfhybrid.layers.field_rates import FieldRates
+from tfhybrid.layers.stencils import Grid, end_to_end
+from tfhybrid.zoo.endpoints import Specs
 from tfhybrid.zoo.fields import prediction
 from tfhybrid.zoo.fields.simulation import Predictor
 from tfhybrid.zoo.fields.table import SAME_PLACE
 from tfhybrid.zoo.graph_timeline import GraphTimeline, require
-from tfhybrid.zoo.serving import Server
+from tfhybrid.zoo.serving import Server, specs
 
 
 class FieldServer(Server):
@@ -22,7 +26,7 @@ class FieldServer(Server):
         self._grid = predictor.grid
 
     def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
-        system, x = self.system, timeline.on_nodes(table["x"])
+        x = timeline.on_nodes(table["x"])
         dosed = tf.abs(table["amount"]) > 0
         require(~(dosed & tf.math.is_finite(table["x"])), "A dose must have a blank 'x'.")
         at_start = tf.equal(timeline.moment, tf.gather(timeline.moment, timeline.head))
@@ -35,11 +39,6 @@ class FieldServer(Server):
             require(whole, f"{name!r} is blank at the start.")
             starts.append(values[:, None])
 
-        chosen = [tf.zeros([tf.size(timeline.labels), 0], tf.bool)]
-        for wall in system.walls:
-            labels = list(system.sides(wall.field))
-            entry = _entry(timeline.labels, labels, f"walls for field {wall.field!r}")
-            chosen.append(tf.gather(np.isin(labels, wall.labels), entry)[:, None])
         drives = timeline.inputs, timeline.slopes, timeline.rates, timeline.bolus
         request = prediction.Request(
             tf.concat([tf.cast(tf.where(timeline.first)[:, 0], tf.int32), [tf.size(x)]], axis=0),
@@ -47,11 +46,41 @@ class FieldServer(Server):
             x,
             tf.concat(starts, axis=1),
             self._domain(x, timeline),
-            tf.concat(chosen, axis=1),
+            self._chosen(timeline.labels),
         )
         program = prediction.program(self.dynamics, False)
         rows, _ = program(self._shared, self._constants, self._grid, np.zeros((0, 0)), request)
-        return tf.gather(tf.gather(rows[..., 0], timeline.node_of_row), self._measured, axis=1)
+        return tf.gather(rows[..., 0], timeline.node_of_row)
+
+    def _rate_specs(self) -> Specs:
+        system = self.system
+        labelled = any(set(system.sides(field)) != {OTHERS} for field in system.states)
+        per_row = specs(("time", *system.inputs, *["experiment"] * labelled), [None])
+        return per_row | specs(("x", *system.states), [None, None])
+
+    def _rates(self, given: dict[str, tf.Tensor]) -> tf.Tensor:
+        system, bound, x = self.system, self._bound(), given["x"]
+        require(x[:, 1:] > x[:, :-1], "'x' must rise along each row.")
+
+        def on_nodes(values: tf.Tensor) -> Dual:
+            return end_to_end(values[..., None], x[..., None])
+
+        driven = {k: on_nodes(given[k][:, None]) for k in system.inputs}
+        variables = self._population(bound) | driven | {"t": on_nodes(given["time"][:, None])}
+        labels = given.get("experiment", tf.fill(tf.shape(x)[:1], ""))
+        chosen = tf.repeat(self._chosen(labels), tf.shape(x)[1], axis=0)
+        equations = FieldRates(system, bound.terms, Grid(x), chosen)
+        rates = equations(variables, [on_nodes(given[name]) for name in system.states])
+        return tf.stack([tf.reshape(rate.value, tf.shape(x)) for rate in rates], axis=2)
+
+    def _chosen(self, labels: tf.Tensor) -> tf.Tensor:
+        """Say which walls apply, `[labels, walls]`."""
+        chosen = [tf.zeros([tf.size(labels), 0], tf.bool)]
+        for wall in self.system.walls:
+            known = list(self.system.sides(wall.field))
+            entry = _entry(labels, known, f"walls for field {wall.field!r}")
+            chosen.append(tf.gather(np.isin(known, wall.labels), entry)[:, None])
+        return tf.concat(chosen, axis=1)
 
     def _domain(self, x: tf.Tensor, timeline: GraphTimeline) -> tf.Tensor:
         both = tf.stack([x, -x], axis=1)
