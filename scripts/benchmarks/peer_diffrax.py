@@ -5,8 +5,10 @@ noise level, and settings tuned on these very laws. Run this file to repeat that
 that the benchmark does not use.
 """
 
+import functools
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import diffrax
@@ -38,7 +40,7 @@ def term(weights, n):
     return n * (jnp.tanh(x * inner + bias) @ outer + line[0] + line[1] * x[..., 0])
 
 
-def make_fit(settings):
+def make_solve(settings):
     def residuals(unknowns, data):
         (weights, start), (times, readings, deviation, first) = unknowns, data
 
@@ -73,27 +75,41 @@ def make_fit(settings):
         )
         return found.value[0]
 
-    def fit(table, deviation, seed):
-        """Return the learned term as a function."""
-        rng, units = np.random.default_rng(seed), settings.units
-        weights = (
-            rng.normal(size=units),
-            rng.normal(size=units),
-            np.zeros(units),
-            np.array([1.0, 0]),
-        )
-        readings = table[["N", "C"]].to_numpy()
-        inner, bias, outer, line = map(
-            np.asarray, solve(weights, table["time"].to_numpy(), readings, deviation)
-        )
+    return solve
 
-        def learned(n):
-            x = 2 * n[:, None] - 1
-            return n * (np.tanh(x * inner + bias) @ outer + line[0] + line[1] * x[:, 0])
 
-        return learned
+def arguments(settings, table, deviation, seed):
+    rng, units = np.random.default_rng(seed), settings.units
+    weights = rng.normal(size=units), rng.normal(size=units), np.zeros(units), np.array([1.0, 0])
+    return weights, table["time"].to_numpy(), table[["N", "C"]].to_numpy(), deviation
 
-    return fit
+
+def learned(weights, n):
+    inner, bias, outer, line = map(np.asarray, weights)
+    x = 2 * n[:, None] - 1
+    return n * (np.tanh(x * inner + bias) @ outer + line[0] + line[1] * x[:, 0])
+
+
+def make_fit(settings):
+    """Return a function from a table, its noise and a seed to the learned term."""
+    solve = make_solve(settings)
+    return lambda *given: functools.partial(learned, solve(*arguments(settings, *given)))
+
+
+def fit_all(settings, runs, chunk, threads):
+    """Return each run's weights, from vmapped chunks or, with a chunk of 1, from a loop."""
+    solve, given = make_solve(settings), [arguments(settings, *run[:3]) for run in runs]
+    if chunk > 1:
+        solve, starts = jax.jit(jax.vmap(solve)), range(0, len(runs), chunk)
+        given = [jax.tree.map(lambda *x: np.stack(x), *given[i : i + chunk]) for i in starts]
+
+    def call(part):
+        weights = [*map(np.asarray, solve(*part))]
+        return list(zip(*weights, strict=True)) if chunk > 1 else [weights]
+
+    first = call(given[0])  # so that it is compiled once
+    with ThreadPoolExecutor(threads) as pool:
+        return first + [weights for part in pool.map(call, given[1:]) for weights in part]
 
 
 def search():

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from problems import logistic, logistic_table
+from problems import HOURS, logistic, logistic_table
 from typer.testing import CliRunner
 
 from tfhybrid_cli import app
@@ -131,3 +131,29 @@ def test_bad_input_is_one_message(folder, arguments, message):
     result = CliRunner().invoke(app, arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_fit_by_a_column(folder):
+    parts = {"1.1": logistic_table(), "1.10": logistic_table().assign(N=logistic(HOURS, rate=0.05))}
+    parts |= {"=../x": parts["1.1"], "lost": parts["1.1"].assign(N=np.nan)}
+    pd.concat(parts, names=["drug"]).reset_index(0).to_csv("data.csv", index=False)
+    for _ in range(2):
+        result = CliRunner().invoke(
+            app, ["fit", "model.toml", "data.csv", "--out", "out", "--by", "drug"]
+        )
+        assert (result.exit_code, result.stderr) == (0, "1 of 4 groups failed: see groups.csv.\n")
+    assert "3 fits were found" in result.stdout
+    groups, estimates = (
+        pd.read_csv(f"out/{name}.csv", dtype={"drug": str}, index_col="drug")
+        for name in ("groups", "estimates")
+    )
+    assert groups.index.tolist() == ["1.1", "1.10", "'=../x", "lost"]
+    assert "no readings" in groups.loc["lost", "message"]
+    np.testing.assert_allclose(estimates.query("name == 'r'")["value"], [0.03, 0.05, 0.03], 1e-4)
+    assert len(list((folder / "out/models").iterdir())) == 3
+    result = CliRunner().invoke(
+        app, ["simulate", f"out/{groups['model']['1.10']}", "out/fitted.csv"]
+    )
+    assert pd.read_csv(io.StringIO(result.stdout))["N"][30] == pytest.approx(
+        logistic(120, rate=0.05), 1e-3
+    )

@@ -64,7 +64,7 @@ CASES = {
         lambda d: (fields(d, saturating),),
         [1, FIELDS, 1, GRID, 1],
     ),
-    "midpoint residual": (layers.MidpointResidual, lambda d: (decay,), [1, FIELDS, FIELDS, 1]),
+    "midpoint residual": (layers.MidpointResidual, lambda d: (decay,), [1, 2, 2, 1]),
     "table residual": (layers.RungeKuttaResidual, lambda d: (network(d, 2), HEUN), [1, 2, 2, 1]),
     "term": (layers.HiddenTerm, lambda d: (0, None, None, 0.5, [4, 3]), [2]),
     "monotone": (layers.HiddenTerm, lambda d: (None, 1, "decreasing"), [2]),
@@ -112,7 +112,8 @@ def built(case, dtype):
     """Return a Functional, a Sequential and a subclassed model around one layer, and some rows."""
     kind, arguments, widths = CASES[case]
     given = arguments(dtype)
-    layer = given if isinstance(given, kind) else kind(*given, dtype=dtype)
+    seed = {"seed": 0} if issubclass(kind, layers.HiddenTerm) else {}
+    layer = given if isinstance(given, kind) else kind(*given, dtype=dtype, **seed)
     rng, shapes = np.random.default_rng(0), [tuple(np.ravel(width).tolist()) for width in widths]
     parts = [rng.uniform(0.1, 0.4, (4, np.prod(shape))) for shape in shapes]
     parts = [4 * x.cumsum(axis=1) if s == GRID else x for x, s in zip(parts, shapes, strict=True)]
@@ -190,5 +191,5 @@ def test_a_stock_optimiser_trains_it_in_float32_under_xla(case):
 def test_export_leaves_the_batch_free(case, tmp_path):
     (model, *_), _, x = built(case, "float64")
     model.export(tmp_path, verbose=False)
-    served = tf.saved_model.load(tmp_path).serve(x[:3])
-    np.testing.assert_allclose(served, model(x)[:3], rtol=1e-12, atol=1e-14)
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(loaded.serve(x[:3]), model(x)[:3], rtol=1e-12, atol=1e-14)

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfhybrid.layers import ODEResidual, Parameter, RightHandSide
+from tfhybrid import InputError
+from tfhybrid.layers import ODEResidual, Parameter, RightHandSide, RungeKuttaStep
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -50,3 +51,24 @@ def test_a_parameter_starts_at_its_guess_and_keeps_its_bounds(bounds):
     for weight in (-50.0, 50.0):
         parameter.kernel.assign([weight])
         assert bounds.get("min", -np.inf) <= float(parameter.value) <= bounds.get("max", np.inf)
+
+
+def test_a_users_own_term_is_trained_through_a_stepper():
+    term = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros", dtype="float64")
+    rhs = RightHandSide({"y": "G(y) + H(t, y)"}, hidden={"G": term, "H": lambda t, y: -y})
+    inputs = [keras.Input((1,), dtype="float64") for _ in range(3)]
+    model = keras.Model(inputs, RungeKuttaStep(rhs)(inputs))
+    model.compile(keras.optimizers.SGD(2.0), "mse")
+    y = np.linspace(1, 2, 64)[:, None]
+    model.fit([0 * y, y, 0 * y + 0.25], y * np.exp(-0.6 / 4), batch_size=2, epochs=3, verbose=0)
+    assert term.kernel.numpy().item() == pytest.approx(0.4, rel=1e-3)
+    with pytest.raises(InputError, match="lambda cannot be saved"):
+        rhs.get_config()
+
+
+def test_functions_as_the_surrogate_and_the_right_hand_side():
+    t = np.linspace(0, 1, 5)[:, None]
+    residual = ODEResidual(tf.sin, lambda t, y: -y)
+    np.testing.assert_allclose(residual(t), np.cos(t) + np.sin(t), rtol=1e-14)
+    with pytest.raises(InputError, match="must give the shape of `y`"):
+        RungeKuttaStep(lambda t, y: y[:, 0])([t, t, t])

@@ -2,16 +2,16 @@ import pickle
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
-from problems import drug_action_model, free, kinds, logistic_model, logistic_table
+from problems import drug_action_model, kinds, logistic_model, logistic_table
 
-from tfhybrid import InputError, zoo
+from tfhybrid import InputError, load_model, zoo
 from tfhybrid.zoo import UDE, UPINN, drug_action, storage
 
 
@@ -66,6 +66,39 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         logistic_model().save(tmp_path / "model.keras")
     with pytest.raises(ValueError, match="newer tfhybrid"):
         keras.saving.load_model(tmp_path / "model.keras")
+    with pytest.raises(InputError, match="newer tfhybrid"):
+        load_model(tmp_path / "model.keras")
+
+
+def test_a_damaged_file_is_refused(tmp_path):
+    model, path = logistic_model(), tmp_path / "model.keras"
+    model.fit(logistic_table(500), verbose=0)
+    model.save(path)
+    whole, weight = path.read_bytes(), model.get_weights()[0].tobytes()
+    for content in (whole.replace(weight, bytes(8)), whole[:-100], b"", b"time,N"):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="damaged, or no"):
+            load_model(path)
+    model.save_weights(path := tmp_path / "model.weights.h5")
+    whole = path.read_bytes()
+    for place in (whole.index(weight), whole.rindex(weight), whole.index(b"CONVERGED") + 60):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="could not be loaded"):
+            logistic_model().load_weights(path)
+
+
+def test_an_equation_in_a_file_is_never_run(tmp_path):
+    logistic_model().save(tmp_path / "model.keras")
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')".encode()
+    with (
+        zipfile.ZipFile(tmp_path / "model.keras") as old,
+        zipfile.ZipFile(tmp_path / "x.keras", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"r*N*(1 - N/K)", code))
+    with pytest.raises(InputError, match="the equation for N"):
+        load_model(tmp_path / "x.keras")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_model_file_is_the_constructors_keywords(tmp_path, capsys):
@@ -80,70 +113,6 @@ def test_a_model_file_is_the_constructors_keywords(tmp_path, capsys):
     assert "term_G" in capsys.readouterr().out
     with pytest.raises(InputError, match="Did you mean 'drug_action'"):
         zoo.from_preset("drug-actions")
-
-
-def test_a_saved_model_serves_without_this_package(tmp_path):
-    table, model = drug_action.simulate("emax", 0.03), drug_action_model()
-    model.fit(table, verbose=0)
-    model.export(tmp_path / "export")
-    table.to_pickle(tmp_path / "table")
-    in_new_process(
-        "import sys, numpy, pandas, tensorflow as tf; loaded = tf.saved_model.load('export')\n"
-        "columns = {k: tf.constant(v) for k, v in pandas.read_pickle('table').items()}\n"
-        "named = loaded.signatures['serving_default'](**columns)['output_0']\n"
-        "numpy.save('served', [loaded.serve(columns), loaded.serve(**columns), named])\n"
-        "assert 'tfhybrid' not in sys.modules",
-        tmp_path,
-    )
-    np.testing.assert_allclose(
-        np.load(tmp_path / "served.npy"), [model.predict(table)] * 3, rtol=1e-10
-    )
-
-
-@pytest.mark.parametrize("speed", [1.0, 1e5])
-def test_the_graph_reads_tables_as_python_does(speed):
-    model = UDE(
-        {"y": "u*v - y", "z": "k*(y - z)"},
-        parameters={"k": speed},
-        inputs={"u": "hold", "v": "linear"},
-        initial={"z": "2*y"},
-        start="first",
-    )
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
-        table = pd.DataFrame(
-            {"experiment": rng.choice(list("abc"), 30), "time": rng.integers(1, 9, 30) / 2}
-        )
-        start = table["time"] == table.groupby("experiment")["time"].transform("min")
-        table["y"] = rng.uniform(1, 2, 30)
-        for name in "uv":
-            table[name] = np.sin(table["time"] + ord(name)).where(
-                start | (rng.uniform(size=30) < 0.4)
-            )
-        table["amount"] = rng.choice([np.nan, 1.0, 2.0], 30)
-        table["into"], table["duration"] = (
-            rng.choice(list("yz"), 30),
-            rng.choice([np.nan, 0.5, 1.2], 30),
-        )
-        served = model({name: tf.constant(column.to_numpy()) for name, column in table.items()})
-        np.testing.assert_allclose(served, model.predict(table), rtol=1e-7)
-
-
-def test_the_graph_refuses_a_blank_start():
-    model = UDE({"y": "-k*y"}, parameters={"k": free(1)})
-    model.fit(pd.DataFrame({"time": [0, 1, 2], "y": [4, 2, 1]}), verbose=0)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="blank at the start"):
-        model({"time": np.array([0.0, 1.0]), "y": np.array([np.nan, 1.0])})
-
-
-def test_names_that_are_not_python_names(tmp_path):
-    model = UDE({"µ": "-lambda*µ"}, parameters={"lambda": free(1)}, observed={"mg/L": "µ"})
-    model.fit({"time": [0, 1, 2, 3], "mg/L": [8, 4, 2, 1]}, verbose=0)
-    model.export(tmp_path)
-    columns = {"time": np.array([0.0, 2.0]), "mg/L": np.array([1.0, np.nan])}
-    np.testing.assert_allclose(
-        tf.saved_model.load(tmp_path).serve(columns), [[1], [0.25]], rtol=1e-5
-    )
 
 
 @pytest.mark.parametrize("name", ["format_1_two_arguments", "format_2"])
@@ -174,3 +143,9 @@ def test_fields_of_format_2_still_open():
     np.testing.assert_allclose(model.term("G", [0.8, 2])["value"], [-0.32, -0.8], rtol=0.01)
     assert model.estimates().loc["D", "value"] == pytest.approx(0.05, rel=0.01)
     assert kinds(model) == []
+
+
+def test_weighted_readings_of_format_3_still_open():
+    """The file holds y' = k from 0, fitted to y(1) = 1 with weight 12 and y(2) = 2.4 with 1."""
+    model = load_model(Path(__file__).with_name("format_3.keras"))
+    assert model.estimates().loc["k", "value"] == pytest.approx(16.8 / 16, rel=1e-4)

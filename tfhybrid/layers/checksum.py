@@ -1,4 +1,4 @@
-"""Noticing damage to saved weights. Keras reads on when a zip file's own checksum fails."""
+"""Noticing damage to saved weights. An HDF5 file has no checksum, and Keras may skip a zip's."""
 
 import zlib
 from typing import Any

@@ -9,7 +9,7 @@ from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.layers.butcher import ButcherTable, butcher_table
 from tfhybrid.layers.rate_layer import RateLayer
-from tfhybrid.layers.stages import explicit_step, implicit_step
+from tfhybrid.layers.stages import implicit_step, unrolled_step
 from tfhybrid.layers.user_parts import Part
 
 
@@ -56,7 +56,7 @@ class Stepper(RateLayer):
             return tf.reshape(rows, [-1, size, size])
 
         if self.table.explicit:
-            return explicit_step(self.table, rate, t, state, h).state
+            return unrolled_step(self.table, rate, t, state, h)
         # Newton's last round squares this error, which leaves rounding.
         relative = np.finfo(self.compute_dtype).eps ** 0.5
         largest = tf.reduce_max(tf.abs(state), axis=1, keepdims=True)

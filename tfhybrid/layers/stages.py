@@ -58,6 +58,20 @@ def explicit_step(
     return Step(state + combine(stages, slopes), combine(stages + 1, slopes), within)
 
 
+def unrolled_step(
+    table: ButcherTable, rate: Rate, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor
+) -> tf.Tensor:
+    """Return the state of `explicit_step`. With no loop, any gradient can be taken through it."""
+    slopes: list[tf.Tensor] = []
+
+    def moved(weights: np.ndarray) -> tf.Tensor:
+        return sum((h * w * k for w, k in zip(weights.tolist(), slopes, strict=False) if w), state)
+
+    for weights, share in zip(table.a, table.c.tolist(), strict=True):
+        slopes.append(rate(t + share * h, moved(weights)))
+    return moved(table.b)
+
+
 def implicit_step(
     table: ButcherTable,
     rate: Rate,

@@ -50,6 +50,7 @@ class LeastSquaresModel(Checksummed, keras.Model):
         # Held, not inherited: Keras makes a model Functional by changing its class's bases, which
         # would change every other subclass too.
         self.network = network if inputs is None else keras.Model(inputs, outputs)
+        self.optimizer: Any = None  # callbacks look for it, with or without `compile`
         self.stop_reason: Stop | None = None
         self._report: np.ndarray | None = None
         if self.network is not None:
@@ -128,7 +129,7 @@ class LeastSquaresModel(Checksummed, keras.Model):
         )
         progress = Progress(verbose)
         problem = self._pose(*data, progress)
-        optimizer = self.optimizer if self.compiled else None
+        optimizer = self.optimizer
         limit = max_iterations or (sys.maxsize if epochs else self._default_iterations(optimizer))
         listeners = keras.callbacks.CallbackList(
             list(callbacks or ()),
