@@ -14,6 +14,7 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import combinations
 import fields
+import interfaces
 import many
 import many_schedules
 import numpy as np
@@ -127,6 +128,7 @@ if __name__ == "__main__":
     every += [recovery.forms, recovery.field_forms, recovery.recovery_map]
     every += [workflow.files, workflow.schedules]
     every += [many.many, many.unseen_screens, many_schedules.many_schedules]
+    every += [interfaces.interfaces, interfaces.commands]
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description="Measure speed, scaling and real data.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

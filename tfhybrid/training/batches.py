@@ -8,7 +8,7 @@ Who shares a batch never depends on timing, so results repeat to the last digit.
 import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -25,11 +25,12 @@ from tfhybrid.training.search import State
 Result = TypeVar("Result")
 
 # Derivatives in a batch: enough to hide the cost of a call, and few enough for a processor's cache.
-_DERIVATIVES = 550_000
+_DERIVATIVES = 800_000
 # So many batches run while Python prepares others, and the fits of so many are under way.
-_RUNNING, _UNDER_WAY = 2, 8
+_RUNNING, _UNDER_WAY = 2, 4
 _STATE = search.shapes(NormalEquations)
 _STATE_FIELDS = len(tf.nest.flatten(_STATE))
+_BEFORE_ARGUMENTS = _STATE_FIELDS + 1 + len(OBJECTIVE)
 
 
 def advance(
@@ -52,15 +53,14 @@ def together(jobs: Iterable[Callable[[], Result]], size: int | None = None) -> I
     # Until it has freed a block this large, glibc returns every batch's arrays to the system, and
     # mapping them again takes a tenth of the time.
     np.empty(30_000_000, np.uint8)
-    queue = _Queue(iter(jobs), size)
     running: collections.deque[tuple[_Batch, Future]] = collections.deque()
     with ThreadPoolExecutor(_RUNNING) as pool:
+        queue = _Queue(iter(jobs), size, pool)
 
         def launch(batch: _Batch) -> None:
             if batch.requests:
                 running.append((batch, pool.submit(batch.call())))
 
-        # The first batch is compiled while the other jobs begin.
         yield from queue.admit(1)
         while running or queue.waiting:
             while len(running) < _RUNNING and queue.waiting:
@@ -81,6 +81,13 @@ class _Request:
     passes: int
     job: greenlet.greenlet = field(default_factory=greenlet.getcurrent)
     logs: list[list[float]] = field(default_factory=list)
+
+    def alone(self) -> Callable[[], Any]:
+        """Return a call of the program, so that XLA can compile it while Python does other work."""
+        program, arguments = self.program.get_concrete_function(), self.fields[_BEFORE_ARGUMENTS:]
+        return functools.partial(
+            program, *(x[None] for x in (self.fields[0], np.ones(()), *arguments))
+        )
 
     @functools.cached_property
     def kind(self) -> tuple[Any, ...]:
@@ -121,8 +128,9 @@ class _Batch:
 class _Queue:
     """The jobs that have not begun, and those that wait for a place in a batch."""
 
-    def __init__(self, jobs: Iterator[Callable[[], Any]], size: int | None) -> None:
-        self._jobs, self._size = jobs, size
+    def __init__(self, jobs: Iterator[Callable[[], Any]], size: int | None, pool: Executor) -> None:
+        self._jobs, self._size, self._pool = jobs, size, pool
+        self._seen: set[Any] = set()
         self._shares: dict[greenlet.greenlet, float] = {}  # of a batch, for each job under way
         self.waiting: dict[tuple[Any, ...], collections.deque[_Request]] = {}
 
@@ -141,6 +149,9 @@ class _Queue:
             self._shares.pop(job, None)
             yield request
         else:
+            if request.program not in self._seen:
+                self._seen.add(request.program)
+                self._pool.submit(request.alone())
             self._shares[job] = 1 / self._capacity(request)
             self.waiting.setdefault(request.kind, collections.deque()).append(request)
 

@@ -12,9 +12,6 @@ from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.graph_timeline import GraphTimeline, require
 from tfhybrid.zoo.serving import Server
 
-# XLA compiles anew for each size of plan, so sizes are powers of two from here up.
-_LEAST_NODES = 32
-
 
 class ODEServer(Server):
     def __init__(
@@ -34,7 +31,8 @@ class ODEServer(Server):
         lane = timeline.head // (tf.reduce_max(node - timeline.head) + 1)
         position = node - tf.gather(tf.math.segment_min(node, lane), lane)
         length = tf.reduce_max(position) + 1
-        nodes = _power_of_two(tf.maximum(length, _LEAST_NODES))
+        # XLA compiles anew for each size of plan, so there are few sizes.
+        nodes = _power_of_two(tf.maximum(length, plan.LEAST_NODES))
         lanes = _power_of_two(tf.minimum(lane[-1] + 1, plan.PLAIN_LANES))
         shape = [lane[-1] // lanes + 1, nodes, lanes]
         place = (lane // lanes * nodes + position) * lanes + lane % lanes

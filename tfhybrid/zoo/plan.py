@@ -17,8 +17,10 @@ from tfhybrid.zoo.dynamics import Dynamics
 EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_NODE = 4_000, 40_000, 40
 # Equations that read the clock could hide a pulse from a long step.
 _CLOCK_STEPS = 100
+# A `coarse` plan has room for at least this many nodes.
+LEAST_NODES = 16
 # Without derivatives, this many lanes fit a processor's cache.
-PLAIN_LANES = 256
+PLAIN_LANES = 128
 # Dense readings are passed in runs of up to this many, while this many stops are left: enough for
 # a warm-up to steer by.
 _LONGEST_RUN, _LEAST_STOPS = 16, 32
@@ -66,7 +68,7 @@ class Plan:
         self._nodes = int(np.bincount(lane, timeline.counts).max())
         groups = -(-(lane.max() + 1) // most_lanes)
         nodes, lanes = (
-            padded(self._length, 1 if coarse else 3),
+            padded(max(self._length, LEAST_NODES), 1) if coarse else padded(self._length),
             padded(-(-(lane.max() + 1) // groups)),
         )
         group, lane = lane % groups, lane // groups

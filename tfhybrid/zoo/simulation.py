@@ -39,7 +39,8 @@ def simulate(
     starts = _starts(system, timeline)
     derivatives = with_bands and dynamics.shared > 0
     lanes = GROUP_LANES if derivatives else PLAIN_LANES
-    plan = Plan(dynamics, timeline, starts, np.zeros_like(starts), most_lanes=lanes)
+    # With derivatives, the sizes are those of a fit, whose compiled program may serve again.
+    plan = Plan(dynamics, timeline, starts, 0 * starts, coarse=not derivatives, most_lanes=lanes)
     if results is None:
         sizes = sizes_in(system, timeline, timeline.readings)
         shared, constants = np.zeros(0), known_constants(system, sizes)
