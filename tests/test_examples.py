@@ -37,7 +37,9 @@ def test_the_tutorial(tmp_path):
     names = names_of("docs/tutorial.md", tmp_path)
     for model in (names["ude"], names["upinn"]):
         assert model.term("E", 5)["value"][0] == pytest.approx(0.5, abs=0.03)
-        assert model.estimates()["value"][["r", "K"]].tolist() == pytest.approx([0.8, 100], rel=0.03)
+        assert model.estimates()["value"][["r", "K"]].tolist() == pytest.approx(
+            [0.8, 100], rel=0.03
+        )
         assert model.diagnose() == []
     assert names["pgnniv"].term("go", 2)["value"][0] == pytest.approx(0.5, abs=0.03)
     assert names["cmct"].term("d1", 1)["value"][0] == pytest.approx(1 + np.tanh(1), rel=0.03)

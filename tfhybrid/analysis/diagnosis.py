@@ -109,18 +109,21 @@ def poor_fit(
 
 def between_replicates(readings: pd.DataFrame, values: pd.Series) -> float:
     """Return the variance among readings of one treatment and time; NaN if none repeat."""
-    groups = values.groupby([readings["treatment"], readings["time"]])
-    freedom = len(values) - groups.ngroups
-    return ((values - groups.transform("mean")) ** 2).sum() / freedom if freedom else np.nan
+    treatment, time = (pd.factorize(readings[name].to_numpy())[0] for name in ("treatment", "time"))
+    group, numbers = pd.factorize(treatment * len(time) + time)[0], values.to_numpy()
+    means = np.bincount(group, numbers) / np.bincount(group)
+    freedom = len(numbers) - len(means)
+    return float(np.sum((numbers - means[group]) ** 2) / freedom) if freedom else np.nan
 
 
 def _scatter(readings: pd.DataFrame, values: pd.Series) -> float:
     """Estimate noise without a model: from one time to another, or between replicates."""
-    series = readings["experiment"].to_numpy()
+    series, numbers = readings["experiment"].to_numpy(), values.to_numpy()
 
     def over(lag: int) -> float:
-        bends = (values - 2 * values.shift(lag) + values.shift(2 * lag))[2 * lag :]
-        return (bends[series[2 * lag :] == series[: -2 * lag]] ** 2).mean() / 6
+        bends = numbers[2 * lag :] - 2 * numbers[lag:-lag] + numbers[: -2 * lag]
+        bends = bends[series[2 * lag :] == series[: -2 * lag]]
+        return float(np.mean(bends**2)) / 6 if bends.size else np.nan
 
     # Errors that persist are larger than one step shows, but grow no faster than a random walk.
     lag = max(len(series) // len(np.unique(series)) // _STRETCHES, 1)

@@ -64,14 +64,16 @@ def drift(linear: Linearised, given: Projected) -> Drift | None:
         turned = (axes.mT @ (root[:, None] * np.concatenate([shared, pull], axis=2))).reshape(
             gains.size, -1
         )
-        for height in _HEIGHTS:
-            signal = height * np.maximum(gains, 0).ravel()
-            gram = turned.T @ (turned * (height / (1 + signal))[:, None])
-            left, through = np.eye(len(gram) - 1) - gram[:-1, :-1], gram[:-1, -1]
-            rest = (squares - gram[-1, -1] - through @ np.linalg.solve(left, through)) / squares
-            whites.append(max(rest, np.finfo(float).eps))
-            volume = np.log1p(signal).sum() + np.linalg.slogdet(left)[1]
-            logs.append(-0.5 * (volume + linear.freedom * np.log(whites[-1])))
+        signal = _HEIGHTS[:, None] * np.maximum(gains, 0).ravel()
+        gram = np.array(
+            [turned.T @ (turned * w[:, None]) for w in _HEIGHTS[:, None] / (1 + signal)]
+        )
+        left, through = np.eye(gram.shape[1] - 1) - gram[:, :-1, :-1], gram[:, :-1, -1:]
+        explained = gram[:, -1, -1] + (through.mT @ np.linalg.solve(left, through))[:, 0, 0]
+        white = np.maximum((squares - explained) / squares, np.finfo(float).eps)
+        volume = np.log1p(signal).sum(axis=1) + np.linalg.slogdet(left)[1]
+        whites += list(white)
+        logs += list(-0.5 * (volume + linear.freedom * np.log(white)))
     belief = np.interp(special.logsumexp(logs) - np.log(len(logs)), _DRIFT_EVIDENCE, [0, 1])
     if not belief > 0:
         return None

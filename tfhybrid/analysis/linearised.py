@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from tfhybrid.training.problem import Problem
 
@@ -61,7 +60,8 @@ class Linearised:
     def solve(self, precision: np.ndarray) -> Gaussian:
         """Return the posterior under some priors."""
         root = _triangle(self._with_priors(precision))[: len(precision)]
-        factor = linalg.solve_triangular(root[:, :-1], np.eye(len(root)), check_finite=False).T
+        # SciPy's triangular solver would wake a second pool of threads, which slows NumPy's.
+        factor = np.linalg.inv(root[:, :-1]).T
         return Gaussian(factor * self.movable, (factor.T @ root[:, -1]) * self.movable)
 
     def widened(self) -> np.ndarray:

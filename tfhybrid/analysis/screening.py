@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
 
 from tfhybrid.analysis.laws import Law
 
@@ -47,7 +47,7 @@ class Curve:
         self.doubt = np.linalg.norm(loadings, axis=1)
         loose = max(_OF_DOUBT * np.median(self.doubt), _OF_SIZE * self.size)
         root = np.linalg.qr(np.vstack([loadings.T, loose * np.eye(len(points))]), mode="r")
-        self._whitening = linalg.solve_triangular(root, np.eye(len(points)))
+        self._whitening = np.linalg.inv(root)
 
     @property
     def free_score(self) -> float:

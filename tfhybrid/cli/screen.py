@@ -57,7 +57,7 @@ def fit(model: Any, data: Path, out: Path, scheduler: str | None, **options: Any
         results["fitted"] = _with_labels(results["fitted"], options["control"] is not None)
         for name, table in results.items():
             (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
-    for column, what in (("message", "failed"), ("findings", "have findings")):
+    for column, what in (("message", "failed"), ("findings", "had findings")):
         if count := (groups[column] != "").sum():
             print(f"{count} of {len(groups)} groups {what}: see groups.csv.", file=sys.stderr)
     progress.say(f"Wrote {', '.join(FILES[:-1])} and models in {out}.")

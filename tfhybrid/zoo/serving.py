@@ -35,11 +35,14 @@ class Server(abc.ABC):
             for own in (direct_outputs(system, state) for state in system.free)
         ]
         self._required = ("time", *system.coordinates[1:], *system.inputs, *self._starts)
-        self._solve = tf.function(
-            lambda table: self._outputs(table, GraphTimeline(system.schema, table)),
-            [specs((*self._required, "experiment", *_DOSES[-1]), [None])],
+
+    @functools.cached_property
+    def _solve(self) -> Any:
+        """One trace serves every caller, whatever graph that is in."""
+        return tf.function(
+            lambda table: self._outputs(table, GraphTimeline(self.system.schema, table)),
             autograph=False,
-        )
+        ).get_concrete_function(specs((*self._required, "experiment", *_DOSES[-1]), [None]))
 
     def predict(self, given: Mapping[str, Any]) -> tf.Tensor:
         """Return `[rows, measured]`. The columns for experiments and doses may be left out."""

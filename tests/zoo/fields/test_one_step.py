@@ -8,7 +8,7 @@ import pytest
 
 from tfhybrid import InputError, zoo
 from tfhybrid.zoo import go_or_grow
-from tfhybrid.zoo.fields import paper_recipe
+from tfhybrid.zoo.fields import paper_recipe, sharpening
 
 OXYGEN = np.linspace(0, 5, 201)
 WALLS = [(0, 0), (0, 1), (2, 0), (3, 3), (5, 0), (5, 5)]
@@ -76,3 +76,13 @@ def test_one_step_training_needs_every_field():
     model = zoo.from_preset("go_or_grow", training="one_step")
     with pytest.raises(InputError, match="no readings of 'o'"):
         model.fit(frames("ramp").drop(columns="o"))
+
+
+def test_a_spare_unit_cannot_gain_more_than_is_left():
+    pursuit = object.__new__(sharpening._Pursuit)
+    pursuit._units = [sharpening._Unit("G", 0, centre, 12.0) for centre in (0.0, 0.5)]
+    pursuit._columns, pursuit._slopes = list(np.eye(2, 1000)), np.zeros((1000, 0))
+    pursuit._residuals, pursuit._squares = np.pad([30.0, 2.0], (0, 998)), 10.0
+    units, left = pursuit.select()
+    assert [unit.centre for unit in units] == [0.5]
+    assert left == pytest.approx(6, abs=0.1)

@@ -136,8 +136,9 @@ class _Pursuit:
             free = np.array([taken[unit[:2]] < _OF_A_KIND for unit in self._units])
             free[kept] = False
             gains = free * fit**2 / np.maximum(np.diag(gram), floor)
-            best = int(gains.argmax())
-            if not gains[best] > left * max(_WORTHWHILE, _CHANCE / len(self._residuals)):
+            # Only rounding can promise more than there is.
+            best = int(np.argmax(gains * (gains <= left)))
+            if not left >= gains[best] > left * max(_WORTHWHILE, _CHANCE / len(self._residuals)):
                 break
             kept.append(best)
             left -= gains[best]
