@@ -39,7 +39,8 @@ def between_frames(problem):
     dynamics, layout = problem.dynamics, tf.nest.map_structure(np.asarray, problem._layout)
     width, ends = dynamics.shared + dynamics.local, np.asarray(problem._sites.drives)[:2]
     course = solver.Course(layout.grids[0], layout.chosen[0], np.zeros(0), ends)
-    state = np.pad(layout.starts.profile[0].T[..., None], [(0, 0), (0, 0), (0, width)])
+    state = np.zeros((len(course.x), len(dynamics.system.states), 1 + width))
+    state[..., 0] = layout.starts.profile[0, 0, :, None]
     numbers = problem.constants, 1e-4, course, np.array([1.0, 1e4]), state, 1e-3, 0.0
     given = tf.nest.map_structure(np.asarray, numbers)
     return solver._advance(dynamics, width), np.asarray(problem.point)[: dynamics.shared], given

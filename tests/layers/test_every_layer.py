@@ -111,9 +111,9 @@ class Subclassed(keras.Model):
 def built(case, dtype):
     """Return a Functional, a Sequential and a subclassed model around one layer, and some rows."""
     kind, arguments, widths = CASES[case]
+    keras.utils.set_random_seed(0)
     given = arguments(dtype)
-    seed = {"seed": 0} if issubclass(kind, layers.HiddenTerm) else {}
-    layer = given if isinstance(given, kind) else kind(*given, dtype=dtype, **seed)
+    layer = given if isinstance(given, kind) else kind(*given, dtype=dtype)
     rng, shapes = np.random.default_rng(0), [tuple(np.ravel(width).tolist()) for width in widths]
     parts = [rng.uniform(0.1, 0.4, (4, np.prod(shape))) for shape in shapes]
     parts = [4 * x.cumsum(axis=1) if s == GRID else x for x, s in zip(parts, shapes, strict=True)]

@@ -1,5 +1,6 @@
 """An unknown function, with constraints that hold by construction."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,6 +56,8 @@ class HiddenTerm(Float64Layer):
             min=min, max=max, monotone=monotone, zero_at=zero_at, units=units, activation=activation
         )
         self.seed = seed
+        # `keras.utils.set_random_seed` seeds this generator.
+        self._seed = random.getrandbits(32) if seed is None else seed
 
     def build(self, input_shape: Any) -> None:
         self.network = TermNetwork(self.spec, input_shape[-1], sharp=self.sharp)
@@ -62,14 +65,14 @@ class HiddenTerm(Float64Layer):
             name="kernel", shape=(self.network.size,), initializer="zeros"
         )
         samples = [np.array([-1.0, 1.0])] * input_shape[-1]
-        self.frame = self.add_constant("frame", self.network.frame(samples, 1.0, self.seed))
+        self.frame = self.add_constant("frame", self.network.frame(samples, 1.0, self._seed))
 
     def adapt(self, arguments: Any, scale: float = 1.0) -> None:
         """Scale the layer to example arguments `[rows, arguments]` and an output near `scale`."""
         arguments = np.asarray(arguments, dtype=float)
         if not self.built:
             self.build(arguments.shape)
-        self.frame.assign(self.network.frame(list(arguments.T), scale, self.seed))
+        self.frame.assign(self.network.frame(list(arguments.T), scale, self._seed))
 
     def function(self) -> TermFunction:
         """Return the term at its present weights, for use in equations."""

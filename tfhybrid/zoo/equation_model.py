@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from tfhybrid.analysis import diagnosis
 from tfhybrid.analysis.diagnosis import Finding
@@ -73,7 +74,12 @@ class EquationModel(EquationFit):
 
         For fields, `x` and the fields are `[rows, nodes]`, and the rates `[rows, nodes, fields]`.
         """
-        return np.asarray(self._server().rhs({name: np.asarray(values[name]) for name in values}))
+        try:
+            return np.asarray(
+                self._server().rhs({name: np.asarray(values[name]) for name in values})
+            )
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            raise InputError(f"`rhs` cannot take these values. {error}") from None
 
     def closed_forms(self, name: str, candidates: Candidates = ()) -> pd.DataFrame:
         """Return formulas for a hidden term, best first: `law`, `formula` and `probability`.

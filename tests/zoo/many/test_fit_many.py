@@ -115,6 +115,15 @@ def test_bootstrap_draws_scatter_as_the_noise_does():
     assert np.std([*draws.values()]) == pytest.approx(np.std([*others.values()]), rel=0.4)
 
 
+def test_a_bootstrap_of_experiments_shows_the_spread_between_them():
+    each, time = np.random.default_rng(0).lognormal(-1, 0.2, 12), np.arange(4.0)
+    wells = {i: pd.DataFrame({"time": time, "y": np.exp(-r * time)}) for i, r in enumerate(each)}
+    model = zoo.UDE({"y": "-r*y"}, parameters={"r": free(1, per_experiment=True)})
+    table = pd.concat(wells, names=["experiment"]).reset_index(0)
+    draws = [*rates(fit_many(model, table, bootstrap=200, verbose=0)).values()]
+    assert np.std(np.log(draws)) == pytest.approx(np.std(np.log(each)) / 12**0.5, rel=0.15)
+
+
 def test_restarts_begin_elsewhere_and_agree():
     fits = fit_many(logistic_model(), logistic_table(500), restarts=4, verbose=0)
     assert len({model.get_config()["parameters"]["r"]["guess"] for model in fits.values()}) == 4

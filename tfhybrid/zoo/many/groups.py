@@ -12,9 +12,10 @@ from tfhybrid.data.files import as_frame
 from tfhybrid.errors import InputError, suggest, whole
 from tfhybrid.layers.parameter import bounded, count_bounds, placement
 from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.ode_model import ODEModel
 from tfhybrid.zoo.table_model import TableModel, is_table
 
-MAX_GROUPS = 100_000
+MAX_GROUPS, MAX_DRAWN_ROWS = 100_000, 50_000_000
 # With fewer experiments than this, a bootstrap draws rows instead.
 _ENOUGH_EXPERIMENTS = 5
 
@@ -78,16 +79,27 @@ def of_columns(frame: pd.DataFrame, by: Sequence[str], control: Any) -> list[Gro
 
 
 def of_draws(model: TableModel, frame: pd.DataFrame, count: int) -> list[Group]:
-    """Draw experiments or rows with replacement. Each counts as often as it was drawn."""
+    """Draw experiments or rows with replacement."""
+    if whole("bootstrap", count, MAX_GROUPS) * len(frame) > MAX_DRAWN_ROWS:
+        raise InputError(f"A bootstrap can have {MAX_DRAWN_ROWS:,} rows in all its draws.")
     read = ~np.isnan(model._readings(frame)).all(axis=1)
-    unit = Cells(frame, (), ("experiment",), ()).labels("experiment")[0]
-    if len(np.unique(unit[read])) < _ENOUGH_EXPERIMENTS:
+    cells, frame = Cells(frame, (), ("experiment",), ()), frame.copy()
+    unit, labels = cells.labels("experiment")
+    if by_row := len(np.unique(unit[read])) < _ENOUGH_EXPERIMENTS:
         unit = np.arange(len(frame))
     units, rng = np.unique(unit[read]), np.random.default_rng(model.get_config().get("seed", 0))
-    groups, frame = [], frame.copy()
-    for index in range(whole("bootstrap", count, MAX_GROUPS)):
-        drawn = np.bincount(rng.choice(units, len(units)), minlength=unit.max() + 1)
-        groups.append(Group(index, frame, drawn[unit] * read * 1.0))
+    draws = (rng.choice(units, len(units)) for _ in range(count))
+    if by_row or not isinstance(model, ODEModel):
+        # A second copy of a row could be a second dose, and fields find their walls by label.
+        weights = (np.bincount(drawn, minlength=unit.max() + 1)[unit] * 1.0 for drawn in draws)
+        return [Group(index, frame, own) for index, own in enumerate(weights)]
+    rows_of, groups = pd.Series(unit).groupby(unit).indices, []
+    for index, drawn in enumerate(draws):
+        parts = [rows_of[experiment] for experiment in drawn]
+        names = [f"{labels[experiment]} ({place + 1})" for place, experiment in enumerate(drawn)]
+        copies = frame.take(rows := np.concatenate(parts)).reset_index(drop=True)
+        copies[cells.title("experiment")] = np.repeat(names, list(map(len, parts)))
+        groups.append(Group(index, copies, rows=rows))
     return groups
 
 
