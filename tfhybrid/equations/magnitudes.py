@@ -5,6 +5,8 @@ one. In logarithms these statements are linear, so least squares gives each hidd
 unmeasured state a size in the user's units, whatever those are.
 """
 
+import functools
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -48,6 +50,7 @@ def magnitudes(system: System, seen: Mapping[str, float], rate: float) -> dict[s
     return dict(zip(statements.names, np.exp(statements.solution[:-1]).tolist(), strict=True))
 
 
+@functools.lru_cache(maxsize=64)
 def must_not_vanish(system: System, term: str) -> bool:
     """Say whether a term is no use at zero: a divisor, under a root, or times another term.
 
@@ -87,13 +90,13 @@ class _Statements:
         return self._basis[self.names.index(name)]
 
     def number(self, value: float) -> np.ndarray:
-        return self._basis[-1] * (np.log(abs(value)) if value else np.nan)
+        return self._basis[-1] * (math.log(abs(value)) if value else np.nan)
 
     def equate(self, left: np.ndarray, right: np.ndarray, weight: float = 1.0) -> None:
         gap = left - right
         miss = abs(gap @ self.solution)
-        if np.isfinite(miss):
-            self._rows.append(gap * weight / (max(1.0, miss) if self._solved else 1.0))
+        if math.isfinite(miss):
+            self._rows.append(gap * (weight / (max(1.0, miss) if self._solved else 1.0)))
 
     def solve(self) -> None:
         rows = np.array(self._rows)
@@ -123,12 +126,12 @@ class _Statements:
             case "negate" | "abs":
                 return first
             case "+" | "-" | "min" | "max":
-                forms = [form for form in forms if np.isfinite(form[-1])] or [first]
+                forms = [form for form in forms if math.isfinite(form[-1])] or [first]
                 for other in forms[1:]:
                     self.equate(forms[0], other)
                 if self._solved:
                     return max(forms, key=lambda form: float(form @ self.solution))
-                return np.mean(forms, axis=0)
+                return sum(forms[1:], forms[0]) / len(forms)
         self.equate(first, self.number(1.0))
         return self.number(1.0)
 

@@ -1,5 +1,6 @@
 """A description with its expressions parsed and every name checked."""
 
+import functools
 import graphlib
 from collections.abc import Collection, Iterable
 
@@ -68,7 +69,11 @@ class System:
 
     def calls(self, term: str) -> list[Call]:
         """Return every call of a hidden term."""
-        return [call for tree in self.trees for call in hidden_calls(tree) if call.name == term]
+        return [call for call in self._calls if call.name == term]
+
+    @functools.cached_property
+    def _calls(self) -> list[Call]:
+        return [call for tree in self.trees for call in hidden_calls(tree)]
 
     def _parse_rest(self) -> None:
         """Parse the expressions that only a subclass has."""

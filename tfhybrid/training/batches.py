@@ -25,7 +25,7 @@ from tfhybrid.training.search import State
 Result = TypeVar("Result")
 
 # Derivatives in a batch: enough to hide the cost of a call, and few enough for a processor's cache.
-_DERIVATIVES = 800_000
+_DERIVATIVES = 550_000
 # So many batches run while Python prepares others, and the fits of so many are under way.
 _RUNNING, _UNDER_WAY = 2, 4
 _STATE = search.shapes(NormalEquations)
@@ -77,7 +77,7 @@ def together(jobs: Iterable[Callable[[], Result]], size: int | None = None) -> I
 @dataclass
 class _Request:
     program: Any
-    fields: list[np.ndarray]  # the flat arguments of `_step`
+    fields: list[np.ndarray]  # flat, as in `_layout`
     passes: int
     job: greenlet.greenlet = field(default_factory=greenlet.getcurrent)
     logs: list[list[float]] = field(default_factory=list)
@@ -95,34 +95,36 @@ class _Request:
 
 
 class _Batch:
-    """Requests of one kind. `fields` stacks those that have had a pass."""
+    """Requests of one kind. Those that have had a pass stay on the device, stacked."""
 
     def __init__(self, kind: tuple[Any, ...]) -> None:
         self.kind = kind
         self.requests: list[_Request] = []
-        self.fields: list[np.ndarray] = []
+        self._kept = np.zeros(0, np.int32)  # of the rows of the last pass
+        self._none = self._stacked = [
+            tf.zeros([0, *shape], wanted.dtype)
+            for shape, wanted in zip(kind[1:], _signature(kind[0]), strict=True)
+        ]
 
     def call(self) -> Callable[[], Any]:
         """Return the next pass, with as little as possible left for its thread to do in Python."""
-        new = self.requests[len(self.fields[0]) if self.fields else 0 :]
-        added = [np.array(parts) for parts in zip(*(r.fields for r in new), strict=True)]
-        both = zip(self.fields, added, strict=True) if self.fields and added else ()
-        self.fields = [np.concatenate(pair) for pair in both] or self.fields or added
-        return functools.partial(_step(self.kind[0]), *map(tf.convert_to_tensor, self.fields))
+        new = zip(*(request.fields for request in self.requests[len(self._kept) :]), strict=True)
+        added = [tf.constant(np.array(parts)) for parts in new] or self._none
+        return functools.partial(
+            _step(self.kind[0]), tf.constant(self._kept), *self._stacked, *added
+        )
 
-    def take(self, logs: tf.Tensor, *state: tf.Tensor) -> list[tuple[_Request, State]]:
+    def take(self, logs: tf.Tensor, *fields: tf.Tensor) -> list[tuple[_Request, State]]:
         """Take the results of a pass, and give up the requests that it ends."""
-        fields = [*map(np.asarray, state), *self.fields[_STATE_FIELDS:]]
-        for request, logged in zip(self.requests, np.asarray(logs).tolist(), strict=True):
+        requests, state = self.requests, fields[:_STATE_FIELDS]
+        for request, logged in zip(requests, np.asarray(logs).tolist(), strict=True):
             request.logs.append(logged)
-        going = fields[_STATE_FIELDS - 1][:, -1] == search.Status.RUNNING
-        going &= [len(request.logs) < request.passes for request in self.requests]
-        parts = zip(*(x[~going] for x in fields[:_STATE_FIELDS]), strict=True)
-        left = (request for request, on in zip(self.requests, going, strict=True) if not on)
-        ended = [(request, _packed(part)) for request, part in zip(left, parts, strict=True)]
-        self.requests = [request for request, on in zip(self.requests, going, strict=True) if on]
-        self.fields = [x[going] for x in fields] if ended else fields
-        return ended
+        going = np.asarray(state[-1])[:, -1] == search.Status.RUNNING
+        going &= [len(request.logs) < request.passes for request in requests]
+        self._stacked, self._kept = list(fields), np.flatnonzero(going).astype(np.int32)
+        self.requests, ended = [requests[i] for i in self._kept], np.flatnonzero(~going)
+        parts = zip(*(np.asarray(x)[ended] for x in state), strict=True) if ended.size else ()
+        return [(requests[i], _packed(part)) for i, part in zip(ended, parts, strict=True)]
 
 
 class _Queue:
@@ -201,16 +203,30 @@ def _packed(fields: Iterable[np.ndarray]) -> State:
     return State(point, rows, review, counters)
 
 
+def _layout(program: Any) -> Any:
+    return stacked((_STATE, spec(0), OBJECTIVE)), tuple(program.input_signature[2:])
+
+
+@functools.lru_cache(maxsize=64)
+def _signature(program: Any) -> list[tf.TensorSpec]:
+    return tf.nest.flatten(_layout(program))
+
+
 @functools.lru_cache(maxsize=64)
 def _step(program: Any) -> Callable[..., Any]:
-    """Return one pass of a batch, from flat arguments to the logs and the flat state."""
-    given = stacked((_STATE, spec(0), OBJECTIVE)), tuple(program.input_signature[2:])
+    """Return one pass of the `kept` rows of some fields and of all rows of some more.
 
-    @tf.function(input_signature=tf.nest.flatten(given), autograph=False)
-    def step(*fields: tf.Tensor) -> list[tf.Tensor]:
-        (state, settled, objective), arguments = tf.nest.pack_sequence_as(given, fields)
+    It gives the logs, and the fields with the new state.
+    """
+    count = len(_signature(program))
+
+    @tf.function(input_signature=[spec(1, tf.int32), *_signature(program) * 2], autograph=False)
+    def step(kept: tf.Tensor, *both: tf.Tensor) -> list[tf.Tensor]:
+        pairs = zip(both[:count], both[count:], strict=True)
+        fields = [tf.concat([tf.gather(old, kept), new], axis=0) for old, new in pairs]
+        (state, settled, objective), arguments = tf.nest.pack_sequence_as(_layout(program), fields)
         state, logs = search.one_pass(program, _judge_all, state, settled, objective, arguments)
-        return [logs, *tf.nest.flatten(state)]
+        return [logs, *tf.nest.flatten(state), *fields[_STATE_FIELDS:]]
 
     return step.get_concrete_function()
 

@@ -28,6 +28,8 @@ def minimise(problem: Problem, allowance: Callable[[], int], rough: bool = False
     )
     passes = min(problem.seconds_per_call * _WORK_PER_SECOND / work, _FIRST_PASSES)
     state, opening = problem.begin(), 1
+    if (opened := problem.opened()) and float(opened.review.remaining) >= settled:
+        state, opening = opened, 0
     while True:
         began = time.perf_counter()
         # The first pass only evaluates the starting point, and is no iteration.

@@ -84,6 +84,7 @@ class Problem(abc.ABC):
     equations: type = NormalEquations
     unit: np.ndarray | float = 1.0
     _state: search.State | None
+    _opened: search.State | None = None
 
     def __init__(
         self,
@@ -156,9 +157,18 @@ class Problem(abc.ABC):
         while self._state is None or self._state.point is not self.point:
             state, _ = self.advance(self.begin(), 1, 0.0)
             self.settle(state)
+            self._opened, self._opened_at = state, self.variances.copy()
             if search.status(state) is search.Status.STRAINED:
                 self.strengthen()
         return self._state
+
+    def opened(self) -> search.State | None:
+        """Return the kept state if it is the first pass of a search from here, which need go on."""
+        state = self._state
+        if state is None or state.point is not self.point or self._opened is not state:
+            return None
+        same = np.array_equal(self._opened_at, self.variances)
+        return state if same and search.status(state) is search.Status.RUNNING else None
 
     def forget(self) -> None:
         """Drop the kept state, after a change in the program or its arguments."""

@@ -147,7 +147,8 @@ class PGNNIV(EquationModel):
 
     def _unfitted(self, constants: np.ndarray) -> Predictor:
         grid = np.array([0.0, self.system.description.nodes or 0])
-        return Predictor(Dynamics(self.system, knots=0), np.zeros(0), constants, grid)
+        densities = np.zeros(len(self.system.free), bool)
+        return Predictor(Dynamics(self.system, knots=0), np.zeros(0), constants, grid, densities)
 
     def _timeline_of_array(self, array: Any) -> Timeline:
         raise InputError("Fields need a table with 'time' and 'x'; an array does not say where.")

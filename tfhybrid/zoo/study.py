@@ -17,7 +17,7 @@ from tfhybrid.training.readings import Readings
 # A fitted initial value moves in units of itself, but no smaller than this share of its state.
 _LEAST_INITIAL_SIZE = 0.05
 # A state counts as positive if no reading is further below zero than this share of the highest.
-_BELOW_ZERO = 0.15
+BELOW_ZERO = 0.15
 
 
 def direct_outputs(system: System, state: str) -> list[int]:
@@ -53,7 +53,7 @@ def first_values(
 
 def is_density(values: np.ndarray) -> np.ndarray:
     """Say for each column whether it is positive but for noise."""
-    return np.fmin.reduce(values, axis=0) > -_BELOW_ZERO * np.fmax.reduce(values, axis=0)
+    return np.fmin.reduce(values, axis=0) > -BELOW_ZERO * np.fmax.reduce(values, axis=0)
 
 
 class Study:
@@ -181,6 +181,8 @@ class ODEStudy(Study):
     def _initial(self, state: int) -> tuple[np.ndarray, np.ndarray]:
         values = self.states[:, state]
         guess, _ = first_values(self.timeline, values, self.timeline.bolus[:, state])
-        guess = np.where(np.isnan(guess), np.nanmedian(guess), guess)
-        typical = np.nanmedian(np.abs(values)) or np.nanmax(np.abs(values)) or 1.0
+        if (unread := np.isnan(guess)).any():
+            guess[unread] = np.nanmedian(guess)
+        sizes = np.abs(values[~np.isnan(values)])
+        typical = np.median(sizes) or sizes.max() or 1.0
         return guess, np.maximum(np.abs(guess), _LEAST_INITIAL_SIZE * typical)

@@ -112,3 +112,15 @@ def test_a_threshold_is_learned_without_ringing():
     model.fit(table.drop(columns="o"), verbose=0)
     oxygen = np.array([1, 1.5, 2.5, 3, 3.5, 4])
     np.testing.assert_allclose(model.term("grow", oxygen)["value"], oxygen > 2, atol=0.2)
+
+
+def test_noise_below_zero_in_a_first_profile_does_not_grow():
+    table = pd.MultiIndex.from_product([range(4), range(6)], names=["time", "x"]).to_frame()
+    table["u"] = np.maximum(table["x"] - 2, 0) * np.exp(0.5 * table["time"])
+    table.loc[(0, 0), "u"] = -0.1
+    model = zoo.PGNNIV({"u": "k*u"}, parameters={"k": {"guess": 1, "min": 0}})
+    model.fit(table, verbose=0)
+    served = model({name: column.to_numpy(float) for name, column in table.items()})
+    np.testing.assert_allclose(served, model.predict(table), rtol=1e-10)
+    np.testing.assert_allclose(served[-6:, 0], table["u"][-6:], rtol=0.05, atol=1e-9)
+    assert model.predict(table.assign(u=table["u"] - 1))[-6, 0] < -4

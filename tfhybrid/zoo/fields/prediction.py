@@ -16,6 +16,7 @@ from tfhybrid.training.objective import spec
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.fields.solver import Course, FieldSolver, each, interpolate
 from tfhybrid.zoo.fields.table import SAME_PLACE
+from tfhybrid.zoo.study import BELOW_ZERO
 
 # The relative error of a step in time, for predictions and for their derivatives.
 _TOLERANCE, _BAND_TOLERANCE = 1e-5, 1e-3
@@ -40,6 +41,7 @@ class Request(NamedTuple):
     starts: Any  # [nodes, fields without `initial`]
     domain: Any  # [experiments, 2]
     chosen: Any  # [experiments, walls]
+    densities: Any  # [fields without `initial`]; whether a start a little below zero is noise
 
 
 @functools.lru_cache(maxsize=64)
@@ -64,6 +66,7 @@ def program(dynamics: Dynamics, with_bands: bool) -> Callable[..., tuple[tf.Tens
         matrix(len(system.free)),
         matrix(2),
         matrix(len(system.walls), tf.bool),
+        tf.TensorSpec([len(system.free)], tf.bool),
     )
     vectors = [tf.TensorSpec([n], tf.float64) for n in (dynamics.shared, dynamics.constants)]
 
@@ -122,7 +125,8 @@ class _Experiment:
         widest = tf.where(nodes > 0, length / (nodes - 1), widest)
         pieces = tf.math.ceil((self.grid[1:] - self.grid[:-1]) / widest * (1 - 1e-3))
         self.ends = tf.cumsum(tf.pad(pieces, [[1, 0]]))
-        self.starts = [self._start(v) for v in tf.unstack(request.starts[own], axis=1)]
+        starts = tf.unstack(request.starts[own], axis=1)
+        self.starts = list(map(self._start, starts, tf.unstack(request.densities)))
 
     def values(self, solver: FieldSolver) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs `[nodes, outputs]`, and the grid's error and the effort."""
@@ -167,7 +171,7 @@ class _Experiment:
 
         return tf.reshape(self._run(solver, course, record)[0], [-1, len(self.system.outputs)])
 
-    def _start(self, values: tf.Tensor) -> tf.Tensor:
+    def _start(self, values: tf.Tensor, density: tf.Tensor) -> tf.Tensor:
         """Return a field's first profile on `grid`. Replicates are averaged."""
         read = tf.equal(self.stop, 0) & self.placed & tf.math.is_finite(values)
         place, values = tf.boolean_mask(self.place, read), tf.boolean_mask(values, read)
@@ -176,7 +180,9 @@ class _Experiment:
             for part in (values, tf.ones_like(values))
         )
         known = (tf.boolean_mask(part, number > 0) for part in (self.grid, total / number))
-        return interpolate(self.grid, *known)
+        profile = interpolate(self.grid, *known)
+        density &= tf.reduce_min(profile) > -BELOW_ZERO * tf.reduce_max(profile)
+        return tf.where(density, tf.nn.relu(profile), profile)
 
     def _course(self, split: Any, least: int, growth: int) -> Course:
         """Split each interval of the first grid, and pad to one of a few sizes to compile."""

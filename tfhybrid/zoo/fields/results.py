@@ -17,6 +17,7 @@ from tfhybrid.zoo.fields.one_step import OneStep
 from tfhybrid.zoo.fields.problem import FieldProblem
 from tfhybrid.zoo.fields.rollout import Rollout
 from tfhybrid.zoo.fields.simulation import Predictor, check_starts
+from tfhybrid.zoo.fields.starts import noisy_densities
 from tfhybrid.zoo.fields.study import FieldStudy
 from tfhybrid.zoo.fields.table import FieldTable
 from tfhybrid.zoo.results import Results
@@ -39,13 +40,15 @@ class FieldResults(Results):
             return OneStep(*given, self.problem.pairs, solution.stops)
         return Rollout(*given, solution.stops)
 
-    @property
+    @functools.cached_property
     def predictor(self) -> Predictor:
         """Laws that were learned in one step belong to the frames' own grid, so they keep it."""
         spacing = self.problem.pairs.spacing if isinstance(self.problem, OneStep) else 0.0
         dynamics = Dynamics(self.system, self.dynamics.inner, knots=0)
         grid = np.array([spacing, self.study.system.description.nodes or 0])
-        return Predictor(dynamics, self.solution.shared, self.solution.constants, grid)
+        rolled = self.solution.nodes
+        densities = noisy_densities(self.study) if rolled else np.zeros(len(self.system.free), bool)
+        return Predictor(dynamics, self.solution.shared, self.solution.constants, grid, densities)
 
     @property
     def factor(self) -> np.ndarray:

@@ -23,7 +23,7 @@ class FieldServer(Server):
 
     def __init__(self, predictor: Predictor, measured: np.ndarray) -> None:
         super().__init__(predictor.dynamics, predictor.shared, predictor.constants, measured)
-        self._grid = predictor.grid
+        self._grid, self._densities = predictor.grid, predictor.densities
 
     def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
         x = timeline.on_nodes(table["x"])
@@ -47,6 +47,7 @@ class FieldServer(Server):
             tf.concat(starts, axis=1),
             self._domain(x, timeline),
             self._chosen(timeline.labels),
+            self._densities,
         )
         program = prediction.program(self.dynamics, False)
         rows, _ = program(self._shared, self._constants, self._grid, np.zeros((0, 0)), request)

@@ -16,12 +16,13 @@ _COARSE = 0.02
 
 
 class Predictor(NamedTuple):
-    """A system at fixed weights. `grid` is as for `prediction.program`."""
+    """A system at fixed weights. `grid` and `densities` are as in `prediction`."""
 
     dynamics: Dynamics
     shared: np.ndarray
     constants: np.ndarray
     grid: np.ndarray
+    densities: np.ndarray
 
     def __call__(self, table: FieldTable, factor: np.ndarray | None = None) -> np.ndarray:
         """Return the outputs and their variances `[nodes, outputs, 2]`.
@@ -43,6 +44,7 @@ class Predictor(NamedTuple):
             table.fields[:, [system.states.index(name) for name in system.free]],
             table.domain,
             table.chosen,
+            self.densities,
         )
         program = prediction.program(self.dynamics, factor is not None)
         factor = np.zeros((0, 0)) if factor is None else factor

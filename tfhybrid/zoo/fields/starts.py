@@ -28,6 +28,14 @@ def knots_needed(study: FieldStudy) -> int:
     return KNOTS * any(loose)
 
 
+def noisy_densities(study: FieldStudy) -> np.ndarray:
+    """Mark the fields without `initial` whose first readings a roll-out raises to zero."""
+    found = np.zeros(len(study.system.free), bool)
+    for place, _, values, _ in _profiles(study):
+        found[place[1]] |= is_density(values) and values.min() < 0
+    return found
+
+
 def starts_on(study: FieldStudy, grids: np.ndarray, knots: int) -> Starts:
     """Return the starts on the solver's grids `[experiments, nodes]`."""
     shape = len(grids), len(study.system.free), grids.shape[1]

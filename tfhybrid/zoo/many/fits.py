@@ -18,7 +18,7 @@ from tfhybrid.zoo.many.groups import Group
 from tfhybrid.zoo.results import term_points
 
 # Terms are evaluated for about this many weights at a time.
-_BATCH = 2_000_000
+_BATCH = 600_000
 
 
 class Fits(Mapping[Hashable, Any]):
