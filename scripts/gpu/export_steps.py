@@ -17,6 +17,7 @@ from tfhybrid.training import batches, search
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.fields import solver
+from tfhybrid.zoo.many import rollouts
 
 GROUPS = 1024
 
@@ -56,7 +57,7 @@ def steps():
             continue
         yield name, program, point, given, search.loop(program, problem.equations)
         if name == "ude":
-            program = problem.plan.program(True, False, many=True)
+            program = rollouts.program(problem.dynamics, False, False, GROUPS)
             point, *given = (np.repeat(x[None], GROUPS, axis=0) for x in (point, *given))
             point += np.random.default_rng(0).normal(0, 0.01, point.shape)
             yield "fit_many", program, point, given, batches._step(program)

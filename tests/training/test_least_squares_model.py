@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tfhybrid import InputError
 from tfhybrid.layers import HiddenTerm, Parameter
@@ -44,3 +45,12 @@ def test_a_functional_model_learns_and_reloads(tmp_path):
 def test_arguments_that_cannot_be_honoured_are_refused(arguments):
     with pytest.raises(InputError, match=next(iter(arguments))):
         Line().fit(**{"x": [1.0], "y": [1.0]} | arguments)
+
+
+def test_export_keeps_float64(tmp_path):
+    x = keras.Input((1,), dtype="float64")
+    for model in (Line(), LeastSquaresModel(x, Parameter(1.0)(x) * x)):
+        model.fit([1.0, 2.0], [3.0, 6.0], verbose=0)
+        model.export(tmp_path, verbose=False)
+        loaded, given = tf.saved_model.load(tmp_path), np.full((3, 1), 1 + 1e-10)
+        np.testing.assert_allclose(loaded.serve(given), model.predict(given), rtol=1e-14)

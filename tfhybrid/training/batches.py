@@ -35,8 +35,10 @@ _BEFORE_ARGUMENTS = _STATE_FIELDS + 1 + len(OBJECTIVE)
 
 def advance(
     program: Any, state: State, passes: int, settled: float, objective: Objective, arguments: Any
-) -> tuple[State, np.ndarray]:
+) -> tuple[State, np.ndarray, np.ndarray]:
     """From within a job of `together`, do what `search.loop` does.
+
+    The last result is how many were in the batch at each pass.
 
     `program` takes and gives everything with a first axis for the batch.
     """
@@ -70,7 +72,9 @@ def together(jobs: Iterable[Callable[[], Result]], size: int | None = None) -> I
             ended = batch.take(*future.result())
             launch(queue.topped_up(batch))
             for request, state in ended:
-                yield from queue.resume(request.job, state, np.array(request.logs))
+                yield from queue.resume(
+                    request.job, state, *map(np.array, zip(*request.logs, strict=True))
+                )
             yield from queue.admit(_UNDER_WAY)
 
 
@@ -80,7 +84,7 @@ class _Request:
     fields: list[np.ndarray]  # flat, as in `_layout`
     passes: int
     job: greenlet.greenlet = field(default_factory=greenlet.getcurrent)
-    logs: list[list[float]] = field(default_factory=list)
+    logs: list[tuple[list[float], int]] = field(default_factory=list)  # with the batch's size
 
     def alone(self) -> Callable[[], Any]:
         """Return a call of the program, so that XLA can compile it while Python does other work."""
@@ -118,7 +122,7 @@ class _Batch:
         """Take the results of a pass, and give up the requests that it ends."""
         requests, state = self.requests, fields[:_STATE_FIELDS]
         for request, logged in zip(requests, np.asarray(logs).tolist(), strict=True):
-            request.logs.append(logged)
+            request.logs.append((logged, len(requests)))
         going = np.asarray(state[-1])[:, -1] == search.Status.RUNNING
         going &= [len(request.logs) < request.passes for request in requests]
         self._stacked, self._kept = list(fields), np.flatnonzero(going).astype(np.int32)
@@ -231,6 +235,9 @@ def _step(program: Any) -> Callable[..., Any]:
     return step.get_concrete_function()
 
 
+@tf.function(
+    input_signature=stacked([_STATE, spec(3), spec(0), spec(0), OBJECTIVE]), autograph=False
+)
 def _judge_all(*given: Any) -> State:
     sizes = given[-1].sizes[0]
 

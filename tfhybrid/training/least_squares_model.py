@@ -199,6 +199,12 @@ class LeastSquaresModel(Checksummed, keras.Model):
         )
         return {"loss": loss} if return_dict else loss
 
+    def export(self, filepath: Any, *arguments: Any, **options: Any) -> Any:
+        """As in Keras, with the names and types of any `inputs`."""
+        if self.network is None:
+            return super().export(filepath, *arguments, **options)
+        return self.network.export(filepath, *arguments, **options)
+
     def get_config(self) -> dict[str, Any]:
         if self.network is None:
             return super().get_config()

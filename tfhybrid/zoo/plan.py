@@ -46,6 +46,7 @@ class Plan:
 
     Attributes:
         stops: Marks the nodes where it stops.
+        passes: Whether there are others.
     """
 
     def __init__(
@@ -101,6 +102,7 @@ class Plan:
             passing[:, 1:],
             self._place[following] * passing.shape[1] + slot,
         )
+        self.passes = bool(self._passing.size)
         self.nudge(0 * timeline.bolus, 0 * timeline.bolus)
 
     def nudge(self, gain: np.ndarray, toward: np.ndarray) -> None:
@@ -113,9 +115,8 @@ class Plan:
         """Return the indices that pick outputs at nodes; the two broadcast to two dimensions."""
         return (self._record[node] * len(self.dynamics.system.outputs) + output).astype(np.int32)
 
-    def program(self, derivatives: bool, stiff: bool, many: bool = False) -> Callable[..., Any]:
-        build = rollout.program_of_many if many else rollout.program
-        return build(self.dynamics, derivatives, stiff, bool(self._passing.size))
+    def program(self, derivatives: bool, stiff: bool) -> Callable[..., Any]:
+        return rollout.program(self.dynamics, derivatives, stiff, self.passes)
 
     def arguments(
         self, constants: Any, picks: np.ndarray, stiff: bool, loosest: float = rollout.TOLERANCE

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.equations.system import System
 from tfhybrid.layers.adaptive import IMPLICIT_STAGES, Integrator
-from tfhybrid.training.objective import spec, stacked
+from tfhybrid.training.objective import spec
 from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 
 # The relative error of a step in everything that is reported. During a fit, it need only be this
@@ -23,7 +23,8 @@ from tfhybrid.zoo.dynamics import Bound, Dynamics, pack
 TOLERANCE, _BELOW_NOISE = 1e-9, 1e-3
 # The stages of this many lanes, with their derivatives, still fit a processor's cache.
 GROUP_LANES = 32
-_TWO = tf.float64, tf.float64
+# Of `Rollout.run`.
+RESULTS = tf.float64, tf.float64
 
 
 class Fields(NamedTuple):
@@ -62,7 +63,7 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) ->
     """
     width = dynamics.shared + dynamics.local if derivatives else 0
 
-    @tf.function(input_signature=_signature(dynamics, passes), autograph=False)
+    @tf.function(input_signature=signature(dynamics, passes), autograph=False)
     def run(
         point: tf.Tensor,
         noise: tf.Tensor,
@@ -72,60 +73,17 @@ def program(dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool) ->
         experiment: tf.Tensor,
         picks: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        shared, plan, settings = _prepared(dynamics, point, noise, settings, plan, experiment)
+        shared, plan, settings = prepared(dynamics, point, noise, settings, plan, experiment)
         # What is constant along the way stays outside XLA, which would compile it piece by piece.
-        rollout = _Rollout(dynamics, shared, constants, settings, width, stiff, passes)
-        outputs, effort = tf.map_fn(rollout.compiled, plan, fn_output_signature=_TWO)
+        rollout = Rollout(dynamics, shared, constants, settings, width, stiff, passes)
+        outputs, effort = tf.map_fn(rollout.compiled, plan, fn_output_signature=RESULTS)
         return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(effort)
 
     return run
 
 
-@functools.lru_cache(maxsize=64)
-def program_of_many(
-    dynamics: Dynamics, derivatives: bool, stiff: bool, passes: bool
-) -> Callable[..., Any]:
-    """Return `program` for several sets of unknowns: every argument and result gains a first axis.
-
-    The lanes of them all are grouped anew, each with its own weights, tolerance and budget.
-    """
-    width = dynamics.shared + dynamics.local if derivatives else 0
-
-    @tf.function(input_signature=stacked(_signature(dynamics, passes)), autograph=False)
-    def run(
-        point: tf.Tensor,
-        noise: tf.Tensor,
-        constants: tf.Tensor,
-        settings: tf.Tensor,
-        plan: tf.Tensor,
-        experiment: tf.Tensor,
-        picks: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        shared, plan, settings = _prepared(dynamics, point, noise, settings, plan, experiment)
-        members, groups, nodes, lanes, fields = tf.unstack(tf.shape(plan))
-        total = members * groups * lanes
-        # The last lane fills up the last group.
-        lane = tf.minimum(tf.range(total + -total % GROUP_LANES), total - 1)
-        lane = tf.reshape(lane, [-1, 1, GROUP_LANES])
-        entry = (lane // lanes * nodes + tf.range(nodes)[:, None]) * lanes + lane % lanes
-        plan = tf.gather(tf.reshape(plan, [-1, plan.shape[-1] or fields]), entry)
-        own = [tf.gather(x, lane[:, 0] // (groups * lanes)) for x in (shared, constants, settings)]
-        outputs, effort = tf.map_fn(
-            lambda x: _Rollout(dynamics, x[1], x[2], x[3], width, stiff, passes).compiled(x[0]),
-            (plan, *own),
-            fn_output_signature=_TWO,
-        )
-        count = tf.shape(outputs)[3]
-        node, lane = picks // count // lanes, picks // count % lanes
-        lane += (tf.range(members)[:, None, None] * groups + node // nodes) * lanes
-        entry = (lane // GROUP_LANES * nodes + node % nodes) * GROUP_LANES + lane % GROUP_LANES
-        rows = tf.gather(tf.reshape(outputs, [-1, 1 + width]), entry * count + picks % count)
-        return rows, tf.reduce_max(tf.reshape(tf.reshape(effort, [-1])[:total], [members, -1]), 1)
-
-    return run
-
-
-def _signature(dynamics: Dynamics, passes: bool) -> list[tf.TensorSpec]:
+def signature(dynamics: Dynamics, passes: bool) -> list[tf.TensorSpec]:
+    """Return the arguments of `program`."""
     fields = None if passes else sum(_widths(dynamics.system))
     return [
         spec(1),
@@ -138,7 +96,7 @@ def _signature(dynamics: Dynamics, passes: bool) -> list[tf.TensorSpec]:
     ]
 
 
-def _prepared(
+def prepared(
     dynamics: Dynamics,
     point: tf.Tensor,
     noise: tf.Tensor,
@@ -165,7 +123,9 @@ def term_rows(
     return np.asarray(pack([result], result.tangent[:, None])[:, 0])  # type: ignore[index]
 
 
-class _Rollout:
+class Rollout:
+    """One group of lanes. The weights and the settings are vectors, or have a row for each lane."""
+
     def __init__(
         self,
         dynamics: Dynamics,

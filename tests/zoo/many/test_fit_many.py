@@ -76,6 +76,16 @@ def test_wells_doses_dense_scans_and_a_stiff_group():
     np.testing.assert_allclose(found["value"], [0.5, 2, 0.8, 2], rtol=1e-3)
 
 
+def test_groups_of_many_wells_and_a_group_that_is_left_alone(monkeypatch):
+    monkeypatch.setattr(fitting, "_PATIENCE", 2)
+    tables = [logistic_table(500, seed) for seed in range(8)]
+    wells = pd.concat(dict(enumerate(tables)), names=["experiment"]).reset_index(0)
+    groups = [wells, wells.assign(time=2 * wells["time"]), tables[0]]
+    found = rates(fit_many(logistic_model(), groups, verbose=0))
+    assert found == pytest.approx({0: 0.03, 1: 0.015, 2: 0.03}, rel=0.02)
+    assert found[0] == pytest.approx(2 * found[1], rel=1e-4)
+
+
 def test_failed_groups_are_reported_and_the_others_go_on(capsys):
     good = pd.DataFrame({"time": [0, 1, 2, 3.0], "y": [8, 4, 2, 1], "C": 1})
     bad = {"typed": good.assign(y=[8, "four", 2, 1]), "singular": good.assign(C=0)}

@@ -42,7 +42,7 @@ def fit_many(
         restarts: The number of fits to the whole table, from other seeds and guesses.
         checkpoint: A file that keeps each finished fit. The same call goes on from there.
         client: A `dask.distributed.Client`, whose workers then do the fits.
-        batch_size: The most groups in one batch. The default suits a CPU.
+        batch_size: Integrate so many groups side by side. The default suits a CPU.
 
     Example:
         >>> from tfhybrid.zoo import UDE

@@ -19,11 +19,19 @@ from tfhybrid.training.trainer import Trainer
 from tfhybrid.zoo import storage
 from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.equation_model import EquationModel
+from tfhybrid.zoo.many import rollouts
 from tfhybrid.zoo.many.groups import Group
+from tfhybrid.zoo.rollout import GROUP_LANES
 from tfhybrid.zoo.shooting import Shooting
 from tfhybrid.zoo.study import ODEStudy
 from tfhybrid.zoo.table_model import TableModel
 from tfhybrid.zoo.ude import UDE
+
+# A group with this many lanes keeps a processor busy alone, and is quicker with one set of weights.
+_ENOUGH_LANES = 8
+# So is one that has had this many passes with all but one in so many lanes empty. That is worth
+# another compilation.
+_PATIENCE, _SPARSE = 30, 8
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ def fit_groups(
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each group's index and outcome, as they end."""
     batched = template.kind is UDE and not template.optimizer
-    fit = _Together(template) if batched else functools.partial(_alone, template)
+    fit = _Together(template, size) if batched else functools.partial(_alone, template)
 
     def job(index: int) -> tuple[int, Outcome]:
         try:
@@ -108,8 +116,8 @@ def _alone(template: Template, group: Group) -> Outcome:
 class _Together:
     """Fits a group as `UDE.fit` does. Building a Keras model would take longer than the fit."""
 
-    def __init__(self, template: Template) -> None:
-        model = template.build()
+    def __init__(self, template: Template, size: int | None) -> None:
+        model, self._size = template.build(), size
         self._dynamics, self._start = model.dynamics, (model._frozen(), model._first_weights())
         self._limit = template.max_iterations or model._default_iterations(None)
         self._config = template.config
@@ -121,17 +129,29 @@ class _Together:
             dynamics = Dynamics(System(description))
         study = ODEStudy(dynamics.system, group.frame, group.weights)
         study.readings = dataclasses.replace(study.readings, coarse=True)
-        trainer = Trainer(member := _Member(dynamics, study, *self._start), self._limit)
+        trainer = Trainer(member := _Member(self._size, dynamics, study, *self._start), self._limit)
         stop, solution = trainer.finish(trainer.newton()), member.solution()
         weights = {"weights": np.append(solution.shared, solution.constants)}
         return Outcome("", stop, trainer.logs, storage.learned(study, solution) | weights)
 
 
 class _Member(Shooting):
-    """A problem whose passes are shared with others."""
+    """A problem whose passes are shared with others, in batches of a `size` or of the default."""
 
     seconds_per_call = np.inf
 
+    def __init__(self, size: int | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        groups, _, lanes = self.plan.experiment.shape
+        self._lanes, self._lonely = groups * lanes, 0
+        self._side_by_side = GROUP_LANES * (self._lanes < _ENOUGH_LANES)
+        if size:
+            self._side_by_side = size * self._lanes
+
     def advance(self, state: State, passes: int, settled: float) -> tuple[State, np.ndarray]:
-        program = self.plan.program(True, self.stiff, many=True)
-        return batches.advance(program, state, passes, settled, self.objective, self.program()[1])
+        side_by_side = self._side_by_side * (self._lonely < _PATIENCE)
+        program = rollouts.program(self.dynamics, self.stiff, self.plan.passes, side_by_side)
+        given = state, min(passes, _PATIENCE), settled, self.objective, self.program()[1]
+        state, logs, company = batches.advance(program, *given)
+        self._lonely += int(np.sum(company * self._lanes * _SPARSE <= side_by_side))
+        return state, logs
