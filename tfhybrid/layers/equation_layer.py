@@ -29,14 +29,15 @@ def unknown_layers(
         # TensorFlow's name scopes take only ASCII.
         return f"{kind}_{given if re.fullmatch(r'[A-Za-z0-9_]+', given) else index}"
 
-    terms, seed = [], system.description.seed
+    terms: list[Any] = []
+    seed = system.description.seed
     term = NodalMLP if system.spatial else HiddenTerm
     for i, (given, spec) in enumerate(system.description.hidden.items()):
         if own and given in own:
             terms.append(own[given])
             continue
         terms.append(term(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given)))
-        terms[-1].build((None, system.arity[given]))  # type: ignore[union-attr]
+        terms[-1].build((None, system.arity[given]))
     parameters = []
     for i, (given, fitted) in enumerate(system.fitted.items()):
         title = name("parameter", i, given)
@@ -81,7 +82,8 @@ class EquationLayer(Float64Layer):
             name: keras.saving.deserialize_keras_object(term) if "class_name" in term else term
             for name, term in config.get("hidden", {}).items()
         }
-        return cls(**config | {"hidden": hidden})
+        given: dict[str, Any] = config | {"hidden": hidden}
+        return cls(**given)
 
     def _unknowns(self) -> tuple[dict[str, Dual], dict[str, Term]]:
         """Return the parameters and the terms at their present weights."""

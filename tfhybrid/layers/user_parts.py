@@ -1,14 +1,14 @@
 """A user's own layer or Python function, as a part of one of ours."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
 
-Part = keras.layers.Layer | Callable[..., Any]
+Part: TypeAlias = Callable[..., Any]  # a layer or a function
 
 
 def checked(role: str, part: Any) -> Part:
