@@ -108,6 +108,17 @@ def test_a_screen_is_validated_at_each_stage():
     assert logs["val_loss"][-1] == pytest.approx(model.evaluate(held))
 
 
+def test_arrays_of_later_times_and_of_inputs():
+    time, model = np.arange(8.0), zoo.UDE({"y": "k"}, parameters={"k": free(1)}, initial={"y": 0})
+    later = time[4:], 2 * time[4:] + 3
+    logs = model.fit(time[:4], 2 * time[:4], validation_data=later, verbose=0).history
+    assert logs["val_loss"][-1] == pytest.approx(9, rel=1e-4)
+    model = zoo.UDE({"y": "k*C"}, parameters={"k": free(1)}, initial={"y": 0}, inputs=["C"])
+    x = np.column_stack([time, time < 4])
+    model.fit(x, 2 * np.minimum(time, 4), verbose=0)
+    assert model.predict(x * [1, 3])[-1, 0] == pytest.approx(24, rel=1e-5)
+
+
 def test_a_validation_split_is_the_last_rows():
     x = np.arange(1.0, 9)
     logs = (

@@ -155,11 +155,8 @@ class LeastSquaresModel(Checksummed, keras.Model):
         def publish(epoch: int, stop: Stop | None) -> Logs:
             self.stop_reason = stop or Stop.INTERRUPTED
             self._adopt(trainer.problem)
-            return (
-                self._validated(held, listeners)
-                if held and not (epoch + 1) % validation_freq
-                else {}
-            )
+            due = (epoch + 1) % validation_freq == 0
+            return self._validated(held, listeners) if held and due else {}
 
         try:
             stop = trainer.run(self._iterate(trainer, optimizer), listeners, publish, progress)
@@ -305,9 +302,8 @@ class LeastSquaresModel(Checksummed, keras.Model):
         x = self._inputs(x)
         example, parts = self(tf.nest.map_structure(lambda part: part[:1], x)), tf.nest.flatten(x)
         if isinstance(y, dict) and self.network is not None and not isinstance(example, dict):
-            y = arrays.beside(
-                self.network.output_names, map(y.__getitem__, self.network.output_names)
-            )
+            names = self.network.output_names
+            y = arrays.beside(names, map(y.__getitem__, names))
         elif tf.nest.is_nested(example) and isinstance(y, list | tuple | dict):
             y = arrays.beside(example, y)
         y, expected = arrays.flat(y), (len(parts[0]), joined(example).shape[1])

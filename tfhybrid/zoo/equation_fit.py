@@ -114,7 +114,7 @@ class EquationFit(TableModel):
         if is_table(x) or y is None:
             frame = as_frame(x, options)
         else:
-            frame = named_columns(x, ("time", *system.coordinates[1:], *system.inputs), "x")
+            frame = named_columns(x, self._array_columns(), "x")
         return with_readings(frame, y, tuple(system.observed) or system.states)
 
     def _readings(self, frame: pd.DataFrame) -> np.ndarray:
@@ -128,15 +128,17 @@ class EquationFit(TableModel):
         return values[:, self._measured()]
 
     def _compared(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        frame = self._read(x, y)
-        timeline = self._timeline(frame)
-        if is_table(x) or len(self._measured()) + 1 < frame.shape[1]:
+        frame, measured = self._read(x, y), self._measured()
+        if is_table(x) or self._array_columns()[1:]:
+            timeline = self._timeline(frame)
             values = self._predicted_if_measured(timeline, False)[0]
-        else:  # times alone go on from the fitted experiment, as in `predict`
-            values = self._predicted(self._timeline(x), False)[0]
-        return values[:, self._measured()], timeline.readings[timeline.node_of_row][
-            :, self._measured()
-        ]
+            return values[:, measured], timeline.readings[timeline.node_of_row][:, measured]
+        # Times alone go on from the fitted experiment, as in `predict`.
+        readings = frame.reindex(columns=np.take(self.system.outputs, measured)).to_numpy(float)
+        return self._predicted(self._timeline(x), False)[0][:, measured], readings
+
+    def _array_columns(self) -> tuple[str, ...]:
+        return "time", *self.system.coordinates[1:], *self.system.inputs
 
     def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Any:
         frame = self._read(x, y, self.system.description.table)
@@ -145,10 +147,8 @@ class EquationFit(TableModel):
         if self._study is not None and self._study.holds(frame, weights):
             study, start = self._study, self._current()
         else:
-            study, start = (
-                self._study_type(self.system, frame.copy(), weights),
-                self._first_weights(),
-            )
+            study = self._study_type(self.system, frame.copy(), weights)
+            start = self._first_weights()
         self._list_unused(study.timeline.columns, progress)
         return self._problem(study, start, progress)
 
@@ -233,4 +233,6 @@ class EquationFit(TableModel):
     def _timeline(self, table: Any) -> Timeline:
         if is_table(table):
             return build_timeline(as_frame(table), self.system.schema)
+        if np.ndim(table) == 2 and np.shape(table)[1] == len(self._array_columns()) > 1:
+            return self._timeline(named_columns(table, self._array_columns(), "x"))
         return self._timeline_of_array(table)

@@ -116,9 +116,11 @@ class TableModel(LeastSquaresModel, abc.ABC):
 
     def _checked(self, data: Data) -> Data:
         frame = self._read(data.x, data.y, self._options())
+        if not is_table(data.x):
+            return data
         if np.isnan(self._readings(frame)).all():
             raise InputError("`validation_data` has no readings.")
-        return Data(frame, None, data.weights) if is_table(data.x) else data
+        return Data(frame, None, data.weights)
 
     def _options(self) -> TableOptions:
         return TableOptions.checked(**self.get_config().get("table", {}))

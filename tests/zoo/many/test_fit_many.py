@@ -78,6 +78,7 @@ def test_wells_doses_dense_scans_and_a_stiff_group():
 
 def test_groups_of_many_wells_and_a_group_that_is_left_alone(monkeypatch):
     monkeypatch.setattr(fitting, "_PATIENCE", 2)
+    monkeypatch.setattr(fitting, "_ENOUGH_LANES", 8)
     tables = [logistic_table(500, seed) for seed in range(8)]
     wells = pd.concat(dict(enumerate(tables)), names=["experiment"]).reset_index(0)
     groups = [wells, wells.assign(time=2 * wells["time"]), tables[0]]

@@ -28,7 +28,7 @@ from tfhybrid.zoo.table_model import TableModel
 from tfhybrid.zoo.ude import UDE
 
 # A group with this many lanes keeps a processor busy alone, and is quicker with one set of weights.
-_ENOUGH_LANES = 8
+_ENOUGH_LANES = 16
 # So is one that has had this many passes with all but one in so many lanes empty. That is worth
 # another compilation.
 _PATIENCE, _SPARSE = 30, 8
