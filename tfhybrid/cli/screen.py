@@ -45,7 +45,9 @@ def fit(model: Any, data: Path, out: Path, scheduler: str | None, **options: Any
                 notes[label]["findings"] = " ".join(map(str, own.diagnose()))
             except (InputError, np.linalg.LinAlgError) as error:
                 notes[label]["message"] = f"The fit could not be analysed: {error}"
-            progress.now_and_then(f"{len(notes):,} groups analysed.")
+            progress.now_and_then(
+                f"{len(notes):,} of {len(fits) + len(fits.failures):,} groups analysed."
+            )
         groups = fits.summary()
         for column in ("findings", "message", "model"):
             groups[column] = [notes[label].get(column, "") for label in groups.index]
@@ -74,7 +76,11 @@ def _client(scheduler: str | None) -> Iterator[Any]:
         raise InputError(
             "--scheduler needs Dask. Install tfhybrid with the extra `dask`."
         ) from None
-    with Client(scheduler, set_as_default=False) as client:
+    try:
+        client = Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a scheduler at {scheduler}: {error}") from None
+    with client:
         yield client
 
 

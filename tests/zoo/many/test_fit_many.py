@@ -34,6 +34,7 @@ def test_each_group_gets_its_own_truth_and_the_model_is_left_alone():
     assert fits.estimates().loc[("fast", "r"), "value"] == pytest.approx(0.05, rel=1e-5)
     np.testing.assert_allclose(fits.fitted().droplevel(0).sort_index()["N"], table["N"], rtol=1e-4)
     assert set(fits.summary()["status"]) == {"converged"}
+    assert np.isfinite(fits.summary()["log_evidence"]).all()
     assert fits.diagnose().empty
     assert model.stop_reason is None
 

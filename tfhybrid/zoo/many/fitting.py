@@ -132,7 +132,8 @@ class _Together:
         trainer = Trainer(member := _Member(self._size, dynamics, study, *self._start), self._limit)
         stop, solution = trainer.finish(trainer.newton()), member.solution()
         weights = {"weights": np.append(solution.shared, solution.constants)}
-        return Outcome("", stop, trainer.logs, storage.learned(study, solution) | weights)
+        logs = trainer.logs | {"log_evidence": member.evidence()}
+        return Outcome("", stop, logs, storage.learned(study, solution) | weights)
 
 
 class _Member(Shooting):
