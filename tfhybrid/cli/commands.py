@@ -15,7 +15,7 @@ from tfhybrid.cli import screen
 from tfhybrid.cli.plan import Plan
 from tfhybrid.data.files import as_frame, read_table
 from tfhybrid.errors import InputError, listing, suggest
-from tfhybrid.report.files import as_csv, staged
+from tfhybrid.report.files import as_csv, staged, write_tables
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.equation_model import EquationModel
 from tfhybrid.zoo.model_files import read_toml
@@ -167,8 +167,7 @@ def _write(
 ) -> None:
     from tfhybrid.report import page  # Matplotlib is slow to import, and not every command needs it
 
-    for name, table in tables.items():
-        (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
+    write_tables(folder, tables)
     page.write(model, folder / "report.html", sources, **more)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from tfhybrid import fit_many
 from tfhybrid.errors import InputError
-from tfhybrid.report.files import as_csv, staged
+from tfhybrid.report.files import staged, write_tables
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo.equation_model import EquationModel
 
@@ -57,8 +57,7 @@ def fit(model: Any, data: Path, out: Path, scheduler: str | None, **options: Any
         for name in ("estimates", "terms"):
             results[name] = results[name].reset_index()
         results["fitted"] = _with_labels(results["fitted"], options["control"] is not None)
-        for name, table in results.items():
-            (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
+        write_tables(folder, results)
     for column, what in (("message", "failed"), ("findings", "had findings")):
         if count := (groups[column] != "").sum():
             print(f"{count} of {len(groups)} groups {what}: see groups.csv.", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +23,11 @@ def staged(folder: Path) -> Iterator[Path]:
                 target.mkdir(exist_ok=True)
             else:
                 path.replace(target)
+
+
+def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    for name, table in tables.items():
+        (folder / f"{name}.csv").write_text(as_csv(table), encoding="utf-8")
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -278,10 +278,10 @@ class LeastSquaresModel(Checksummed, keras.Model):
         """Say what else the user should know after a fit."""
 
     def _default_iterations(self, optimizer: Any) -> int:
-        return _NEWTON_ITERATIONS if _is_newton(optimizer) else _GRADIENT_ITERATIONS
+        return _NEWTON_ITERATIONS if optimizers.is_newton(optimizer) else _GRADIENT_ITERATIONS
 
     def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
-        if _is_newton(optimizer):
+        if optimizers.is_newton(optimizer):
             return trainer.newton()
         method: Any = functools.partial(gradient_methods.descent, optimizer=optimizer)
         if isinstance(optimizer, optimizers.LBFGS):
@@ -318,10 +318,6 @@ class LeastSquaresModel(Checksummed, keras.Model):
 
 def _same(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
     return len(first) == len(second) and all(map(np.array_equal, first, second))
-
-
-def _is_newton(optimizer: Any) -> bool:
-    return optimizer is None or isinstance(optimizer, optimizers.LevenbergMarquardt)
 
 
 def _is_off(value: Any) -> bool:

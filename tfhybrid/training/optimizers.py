@@ -30,4 +30,9 @@ class LBFGS(FullBatchOptimizer):
     """TensorFlow Probability's L-BFGS, also `compile(optimizer="lbfgs")`."""
 
 
+def is_newton(optimizer: Any) -> bool:
+    """Say whether a model's optimiser, which is None without `compile`, is the default."""
+    return optimizer is None or isinstance(optimizer, LevenbergMarquardt)
+
+
 BY_NAME = {"lm": LevenbergMarquardt, "lbfgs": LBFGS, "l-bfgs": LBFGS}

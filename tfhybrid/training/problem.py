@@ -84,7 +84,7 @@ class Problem(abc.ABC):
     equations: type = NormalEquations
     unit: np.ndarray | float = 1.0
     _state: search.State | None
-    _opened: search.State | None = None
+    _opened_at: np.ndarray | None = None  # the variances, if the kept state is a first pass
 
     def __init__(
         self,
@@ -150,14 +150,14 @@ class Problem(abc.ABC):
 
     def settle(self, state: search.State) -> None:
         """Go to a state's point."""
-        self.point, self._state = state.point, state
+        self.point, self._state, self._opened_at = state.point, state, None
 
     def state(self) -> search.State:
         """Return the rows at `point` and their review."""
         while self._state is None or self._state.point is not self.point:
             state, _ = self.advance(self.begin(), 1, 0.0)
             self.settle(state)
-            self._opened, self._opened_at = state, self.variances.copy()
+            self._opened_at = self.variances.copy()
             if search.status(state) is search.Status.STRAINED:
                 self.strengthen()
         return self._state
@@ -165,7 +165,7 @@ class Problem(abc.ABC):
     def opened(self) -> search.State | None:
         """Return the kept state if it is the first pass of a search from here, which need go on."""
         state = self._state
-        if state is None or state.point is not self.point or self._opened is not state:
+        if state is None or state.point is not self.point or self._opened_at is None:
             return None
         same = np.array_equal(self._opened_at, self.variances)
         return state if same and search.status(state) is search.Status.RUNNING else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfhybrid.equations.system import System
 from tfhybrid.layers.checksum import Arrays
-from tfhybrid.training import LevenbergMarquardt, batches
+from tfhybrid.training import batches, optimizers
 from tfhybrid.training.network_problem import assign, flatten
 from tfhybrid.training.search import State
 from tfhybrid.training.stop import Logs, Stop
@@ -61,7 +61,7 @@ class Template:
             for index, layer in enumerate(_unknowns(model))
             if not layer.trainable
         }
-        other = model.compiled and not isinstance(model.optimizer, LevenbergMarquardt)
+        other = not optimizers.is_newton(model.optimizer)
         optimizer = keras.saving.serialize_keras_object(model.optimizer) if other else None
         return cls(type(model), model.get_config(), frozen, optimizer, max_iterations)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tfhybrid.data.columns import Cells, label
 from tfhybrid.data.files import as_frame
+from tfhybrid.equations.description import ParameterSpec
 from tfhybrid.errors import InputError, suggest, whole
 from tfhybrid.layers.parameter import bounded, count_bounds, placement
 from tfhybrid.zoo.equation_model import EquationModel
@@ -111,11 +112,12 @@ def of_restarts(model: TableModel, frame: pd.DataFrame, count: int) -> list[Grou
     rng = np.random.default_rng(seed)
     for index in range(1, whole("restarts", count, MAX_GROUPS)):
         changes: dict[str, Any] = {"seed": seed + index}
-        for name, spec in fitted.items():
-            guess = float(bounded(rng.normal(), placement(spec), count_bounds(spec)))
-            scattered = spec.config() | {"guess": float(np.clip(guess, *spec.bounds))}
-            changes["parameters"] = changes.get("parameters", config["parameters"]) | {
-                name: scattered
-            }
+        if scattered := {name: _scattered(spec, rng) for name, spec in fitted.items()}:
+            changes["parameters"] = config["parameters"] | scattered
         groups.append(Group(index, frame, changes=changes))
     return groups
+
+
+def _scattered(spec: ParameterSpec, rng: np.random.Generator) -> dict[str, Any]:
+    guess = float(bounded(rng.normal(), placement(spec), count_bounds(spec)))
+    return spec.config() | {"guess": float(np.clip(guess, *spec.bounds))}
