@@ -5,6 +5,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pandas as pd
@@ -149,3 +150,24 @@ def test_weighted_readings_of_format_3_still_open():
     """The file holds y' = k from 0, fitted to y(1) = 1 with weight 12 and y(2) = 2.4 with 1."""
     model = load_model(Path(__file__).with_name("format_3.keras"))
     assert model.estimates().loc["k", "value"] == pytest.approx(16.8 / 16, rel=1e-4)
+
+
+EVERY_FIT = "format record checksum shared local constants variances aside"
+
+
+def stored_keys(model, folder):
+    model.save_weights(folder / "model.weights.h5")
+    with h5py.File(folder / "model.weights.h5") as file:
+        return set(file["vars"]), {
+            k: set(v["vars"]) for k, v in file["layers"].items() if v["vars"]
+        }
+
+
+def test_the_stored_keys_are_those_of_format_3(tmp_path):
+    model = logistic_model()
+    model.fit(logistic_table(500), sample_weight=np.ones(61), verbose=0)
+    own, of_layers = stored_keys(model, tmp_path)
+    assert own == {*EVERY_FIT.split(), "stiff", "surrogate", "guess", "size", "sample_weight"}
+    assert of_layers == {name: {"0", "1", "checksum"} for name in ("parameter", "parameter_1")}
+    fields = load_model(Path(__file__).with_name("format_2_fields.keras"))
+    assert stored_keys(fields, tmp_path)[0] == {*EVERY_FIT.split(), "nodes", "stops", "points"}

@@ -3,7 +3,6 @@
 It is all plain arrays and JSON. The posterior is computed again from them after loading.
 """
 
-import dataclasses
 import json
 from typing import Any
 
@@ -29,7 +28,8 @@ def check_format(version: int) -> None:
 
 def learned(study: Study, solution: Solution) -> Arrays:
     """Return all of a fit of equations but its table."""
-    arrays = {name: getattr(study, name) for name in study.kept} | vars(solution)
+    arrays = {name: getattr(study, name) for name in study.kept}
+    arrays |= {key: getattr(solution, name) for key, name in solution.STORED.items()}
     if study.weights is not None:
         arrays["sample_weight"] = study.weights
     return {name: np.asarray(value) for name, value in arrays.items()}
@@ -46,7 +46,7 @@ def restored(
     study = studies(dynamics.system, frame, arrays.get("sample_weight"))
     for name in study.kept:
         setattr(study, name, arrays[name])
-    stored = {f.name: arrays[f.name] for f in dataclasses.fields(solutions)}
+    stored = {name: arrays[key] for key, name in solutions.STORED.items()}
     fields: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
     if arrays.get("format") == 1:
         fields["variances"] = _with_every_family(fields["variances"], dynamics)
