@@ -37,7 +37,7 @@ def columns():
 def formula(model):
     """Return the term's numbers: see `layers.term_network`."""
     (layer,) = model.terms
-    network, frame = layer.network, layer.frame.numpy()
+    network, frame = layer.network, layer.anchor.numpy()
     weights = frame[: sum(network.parts)] + np.pad(
         layer.kernel.numpy(), (0, sum(network.parts[3:]))
     )

@@ -12,8 +12,8 @@ from scipy import stats
 from upinn_tables import NOISE, TABLE_1
 
 from tfhybrid import zoo
-from tfhybrid.analysis import laws
 from tfhybrid.equations.parser import Expression
+from tfhybrid.inference import laws
 from tfhybrid.zoo import drug_action, go_or_grow
 
 SEEDS = range(20)

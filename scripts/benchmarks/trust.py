@@ -11,7 +11,7 @@ from coverage_problems import PROBLEMS
 from isolated import isolated
 
 from tfhybrid import zoo
-from tfhybrid.analysis import validation
+from tfhybrid.inference import validation
 from tfhybrid.zoo import drug_action, go_or_grow
 
 

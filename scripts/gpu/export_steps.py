@@ -13,11 +13,11 @@ import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 from tfhybrid import zoo
+from tfhybrid.fields import solver
+from tfhybrid.ode import batched as rollouts
 from tfhybrid.training import batches, search
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo import drug_action
-from tfhybrid.zoo.fields import solver
-from tfhybrid.zoo.many import rollouts
 
 GROUPS = 1024
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from problems import drug_action_model, kinds, logistic_table, screen_model, solve, value
 
 from tfhybrid import InputError, zoo
-from tfhybrid.analysis.laws import evaluate
 from tfhybrid.equations.parser import Expression
 from tfhybrid.equations.rewriting import as_text
 from tfhybrid.equations.tree import Call, Name, Number
+from tfhybrid.inference.laws import evaluate
 from tfhybrid.zoo import UDE, drug_action
 
 CELLS = np.linspace(0.3, 0.95, 8)

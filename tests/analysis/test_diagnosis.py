@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tfhybrid.analysis.diagnosis import poor_fit
+from tfhybrid.inference.diagnosis import poor_fit
 
 TIME = np.tile(np.linspace(0, 1, 20), 6)
 WELL = np.repeat(range(6), 20)

@@ -9,7 +9,7 @@ from problems import drug_action_model, free, screen_model
 from scipy import signal, stats
 
 from tfhybrid import Extrapolation, InputError, zoo
-from tfhybrid.analysis.support import supported
+from tfhybrid.inference.support import supported
 from tfhybrid.zoo import UDE, drug_action
 
 TIME = np.linspace(0, 1, 200)

@@ -24,7 +24,7 @@ def test_inputs_hold_or_interpolate():
 
 def test_rows_at_one_time_keep_their_order():
     found = timeline(time=[7.9 + 0.3, 8.2, 0], C=[1, 1, 1])
-    assert found.node_of_row.tolist() == [1, 2, 0]
+    assert found.event_of_row.tolist() == [1, 2, 0]
     assert found.time[1] == found.time[2]
 
 

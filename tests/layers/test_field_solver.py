@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from tfhybrid import layers
-from tfhybrid.layers.rosenbrock import Rosenbrock
-from tfhybrid.layers.tridiagonal import Tridiagonal
+from tfhybrid.numerics.rosenbrock import Rosenbrock
+from tfhybrid.numerics.tridiagonal import Tridiagonal
 
 
 def test_block_tridiagonal_systems_agree_with_a_dense_solve():

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual
 from tfhybrid.layers import HiddenTerm
-from tfhybrid.layers.term_function import TermFunction
+from tfhybrid.numerics.term_function import TermFunction
 
 SPECS = [
     {},
@@ -58,7 +58,7 @@ def test_written_derivatives_match_the_tape(spec, arity):
     in_kernel, in_x = tape.gradient(value, [layer.kernel, x])
     seeds = np.eye(size + arity)[size:]
     arguments = [Dual(x[:, i : i + 1], tf.constant(seeds[i])) for i in range(arity)]
-    written = TermFunction(layer.network, layer.kernel.value, layer.frame.value, (0, arity))(
+    written = TermFunction(layer.network, layer.kernel.value, layer.anchor.value, (0, arity))(
         arguments
     )
     np.testing.assert_allclose(

@@ -13,7 +13,8 @@ import pytest
 from problems import drug_action_model, kinds, logistic_model, logistic_table
 
 from tfhybrid import InputError, load_model, zoo
-from tfhybrid.zoo import UDE, UPINN, drug_action, storage
+from tfhybrid.saving import storage
+from tfhybrid.zoo import UDE, UPINN, drug_action
 
 
 def in_new_process(code, folder):

@@ -7,8 +7,8 @@ from problems import free, logistic_model, solve
 
 from tfhybrid import InputError
 from tfhybrid.data.timeline import build_timeline
+from tfhybrid.ode.lanes import Lanes
 from tfhybrid.zoo import UDE
-from tfhybrid.zoo.plan import Plan
 
 
 def decay(rate=1.0, start=0.0):
@@ -56,8 +56,8 @@ def test_gradients_across_events():
         initial={"u": 1},
     )
     table = pd.DataFrame(np.eye(5, 4), columns=list("ijkm")).assign(time=range(5))
-    plan = Plan(model.dynamics, build_timeline(table, model.system.schema), *np.zeros((2, 1, 0)))
-    constants = np.append([layer.frame.numpy() for layer in model.parameters], 1.0)
+    plan = Lanes(model.dynamics, build_timeline(table, model.system.schema), *np.zeros((2, 1, 0)))
+    constants = np.append([layer.anchor.numpy() for layer in model.parameters], 1.0)
     rows, _ = plan.run(np.zeros(4), constants, plan.picks(np.array([[4]]), 0), stiff=False)
     _, reach, shift = constants[:-1].reshape(4, 3).T
     np.testing.assert_allclose(rows[0, 0] / [1, *reach * np.cosh(shift)], 1.49182, rtol=1e-5)

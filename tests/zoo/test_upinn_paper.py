@@ -9,7 +9,8 @@ from problems import drug_action_model, kinds
 from tfhybrid import InputError, zoo
 from tfhybrid.layers import Surrogate
 from tfhybrid.layers.ode_residual import with_time_derivative
-from tfhybrid.zoo import dose_response, drug_action, net_proliferation, paper_recipe
+from tfhybrid.ode import paper_recipe
+from tfhybrid.zoo import dose_response, drug_action, net_proliferation
 
 
 def shorten(monkeypatch, section, **changes):

@@ -12,14 +12,14 @@ import pandas as pd
 
 from tfhybrid import load_model, zoo
 from tfhybrid.cli import screen
-from tfhybrid.cli.plan import Plan
-from tfhybrid.data.files import as_frame, read_table
+from tfhybrid.cli.schedule_file import ScheduleFile
+from tfhybrid.data.files import as_table, read_table
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.report.files import as_csv, staged, write_tables
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.equation_model import EquationModel
 from tfhybrid.zoo.model_files import read_toml
-from tfhybrid.zoo.table_model import TableModel
+from tfhybrid.zoo.zoo_model import ZooModel
 
 _ROWS_SHOWN = 12
 _DEMO_LAW, _DEMO_NOISE = "norton_simon", 0.03
@@ -60,18 +60,18 @@ def fit(
 def simulate(path: Path, table: Path) -> None:
     model = _loaded(path)
     # A new table may name its doses' compartments as the fitted one did.
-    frame = read_table(table, compartments=model._options().compartments)
+    table = read_table(table, compartments=model._options().compartments)
     with _warnings():
         if isinstance(model, EquationModel):
-            predicted = model.simulate(frame, skip_empty=True)
+            predicted = model.simulate(table, skip_empty=True)
             _name_skipped(predicted[model.system.states[0]].isna(), predicted)
         else:
-            predicted = model.simulate(frame)
+            predicted = model.simulate(table)
     sys.stdout.buffer.write(as_csv(predicted).encode("utf-8"))
 
 
 def inspect(data: Path, source: str | None) -> None:
-    table = as_frame(data, _built(source)._options() if source else None)
+    table = as_table(data, _built(source)._options() if source else None)
     print(f"{table.attrs['kind']}: {len(table):,} rows.", *table.attrs["notes"], "", sep="\n")
     rows = []
     for name, column in table.items():
@@ -115,7 +115,7 @@ def rank(data: Path, scale: str, out: Path, options: dict[str, Any]) -> None:
 
 
 def optimize(path: Path, source: Path, out: Path) -> None:
-    plan, model = Plan.checked(**read_toml(source, "plan")), _loaded(path)
+    plan, model = ScheduleFile.checked(**read_toml(source, "plan")), _loaded(path)
     if not isinstance(model, EquationModel):
         raise InputError(f"{path} is a screen of combinations, which has no schedules.")
     _refuse_overwriting([path, source], out, "schedule.csv", "comparison.csv")
@@ -143,9 +143,9 @@ def _built(source: str) -> Any:
     return zoo.from_preset(source)
 
 
-def _loaded(path: Path) -> TableModel:
+def _loaded(path: Path) -> ZooModel:
     model = load_model(path, compile=False)
-    if not isinstance(model, TableModel):
+    if not isinstance(model, ZooModel):
         raise InputError(f"{path} is a Keras model, but not one of tfhybrid's.")
     return model
 
@@ -159,7 +159,7 @@ def _refuse_overwriting(sources: list[Path], out: Path, *names: str) -> None:
 
 
 def _write(
-    model: TableModel,
+    model: ZooModel,
     folder: Path,
     tables: Mapping[str, pd.DataFrame],
     sources: list[Path],
@@ -211,6 +211,6 @@ def _name_skipped(blank: pd.Series, predicted: pd.DataFrame) -> None:
         print(f"No reading to start from, so left blank: {listing(skipped)}.", file=sys.stderr)
 
 
-def _warn(model: TableModel) -> None:
+def _warn(model: ZooModel) -> None:
     for finding in model.diagnose():
         print(finding, file=sys.stderr)

@@ -52,19 +52,19 @@ class Cells:
 
     def __init__(
         self,
-        frame: pd.DataFrame,
+        table: pd.DataFrame,
         own: Sequence[str],
         standard: Sequence[str],
         needed: Sequence[str],
     ) -> None:
-        self._frame = frame
+        self._frame = table
         self._found: dict[str, object] = {}
         self.unused: list[object] = []
-        spelled = {str(column).strip() for column in frame.columns}
+        spelled = {str(column).strip() for column in table.columns}
         folded: dict[str, list[str]] = {}
         for name in own:
             folded.setdefault(name.lower(), []).append(name)
-        for column in frame.columns:
+        for column in table.columns:
             name = str(column).strip()
             if name not in own and name.lower() in standard:
                 name = name.lower()
@@ -72,7 +72,7 @@ class Cells:
                 pass  # `n` beside a state `N` may well be something else
             elif len(alike := folded.get(name.lower(), [])) == 1:
                 name = alike[0]
-            if name in self._found or (not frame.columns.is_unique and column in self.unused):
+            if name in self._found or (not table.columns.is_unique and column in self.unused):
                 raise InputError(f"The table has two columns named {name!r}.")
             if name in (*own, *standard):
                 self._found[name] = column
@@ -80,9 +80,9 @@ class Cells:
                 self.unused.append(column)
         for name in needed:
             if name not in self:
-                others = suggest(name, map(str, self.unused or frame.columns))
+                others = suggest(name, map(str, self.unused or table.columns))
                 raise InputError(f"The table needs a column {name!r}. {others}")
-        if not len(frame):
+        if not len(table):
             raise InputError("The table has no rows.")
 
     def __contains__(self, name: str) -> bool:
@@ -131,9 +131,9 @@ class Cells:
 class Columns(Cells):
     """The columns of a table of time courses."""
 
-    def __init__(self, frame: pd.DataFrame, schema: Schema) -> None:
+    def __init__(self, table: pd.DataFrame, schema: Schema) -> None:
         own, space = (*schema.outputs, *schema.inputs), ("x",) if schema.spatial else ()
-        super().__init__(frame, own, (*TABLE_COLUMNS, *space), ("time", *space, *schema.inputs))
+        super().__init__(table, own, (*TABLE_COLUMNS, *space), ("time", *space, *schema.inputs))
         for title in self.unused:
             self._refuse_lookalike(title, schema)
 

@@ -64,7 +64,7 @@ def _read(path: str | os.PathLike[str], given: TableOptions, texts: Sequence[str
     return table
 
 
-def as_frame(
+def as_table(
     table: Table, options: TableOptions | None = None, texts: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Return a DataFrame as it is, and read a path with some `options` and columns of `texts`."""

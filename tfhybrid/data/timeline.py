@@ -15,32 +15,32 @@ SAME_TIME = 1e-13
 
 @dataclass(frozen=True)
 class Timeline:
-    """Nodes sorted by experiment and time: one per row, start and end of an infusion.
+    """Events sorted by experiment and time: one per row, start and end of an infusion.
 
-    At a node, the readings are taken and then the bolus is given. From one node to the next, the
+    At an event, the readings are taken and then the bolus is given. From one event to the next, the
     inputs are straight lines and the infusion rates are constant.
     """
 
-    frame: pd.DataFrame
+    table: pd.DataFrame
     columns: Columns
     labels: list[str]  # [experiments]; one empty label if the table has no such column
-    experiment: np.ndarray  # [nodes]
-    time: np.ndarray  # [nodes]
-    node_of_row: np.ndarray  # [rows]
-    inputs: np.ndarray  # [nodes, inputs], at the node
-    slopes: np.ndarray  # [nodes, inputs], after the node
-    rates: np.ndarray  # [nodes, states], infused after the node
-    bolus: np.ndarray  # [nodes, states]
-    readings: np.ndarray  # [nodes, outputs], NaN where not measured
+    experiment: np.ndarray  # [events]
+    time: np.ndarray  # [events]
+    event_of_row: np.ndarray  # [rows]
+    inputs: np.ndarray  # [events, inputs], at the event
+    slopes: np.ndarray  # [events, inputs], after the event
+    rates: np.ndarray  # [events, states], infused after the event
+    bolus: np.ndarray  # [events, states]
+    readings: np.ndarray  # [events, outputs], NaN where not measured
 
     @cached_property
     def first(self) -> np.ndarray:
-        """Each experiment's first node."""
+        """Each experiment's first event."""
         return np.flatnonzero(np.diff(self.experiment, prepend=-1))
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Each experiment's number of nodes."""
+        """Each experiment's number of events."""
         return np.bincount(self.experiment)
 
     @cached_property
@@ -54,33 +54,33 @@ class Timeline:
 
     @property
     def drive(self) -> np.ndarray:
-        """What stays the same from node to node unless the treatment changes, `[nodes, ...]`."""
+        """What stays the same from event to event unless the treatment changes, `[events, ...]`."""
         return np.hstack([self.slopes, self.rates, self.inputs * (self.slopes == 0)])
 
     def changes(self) -> np.ndarray:
-        """Mark the nodes with a dose, or with a change of treatment after the start."""
+        """Mark the events with a dose, or with a change of treatment after the start."""
         changed = np.count_nonzero(np.diff(self.drive, axis=0, prepend=0), axis=1) > 0
         changed[self.first] = False
         return changed | self.bolus.any(axis=1)
 
     def treatments(self) -> np.ndarray:
         """Number the experiments so that those with the same inputs and doses share a number."""
-        drive, event = self.drive, self.changes()
-        event[self.first] = True
-        rows = np.column_stack([self.time, drive, self.bolus])[event]
-        parts = np.split(rows, np.cumsum(np.bincount(self.experiment[event]))[:-1])
+        drive, marked = self.drive, self.changes()
+        marked[self.first] = True
+        rows = np.column_stack([self.time, drive, self.bolus])[marked]
+        parts = np.split(rows, np.cumsum(np.bincount(self.experiment[marked]))[:-1])
         numbers: dict[bytes, int] = {}
         return np.array([numbers.setdefault(part.tobytes(), len(numbers)) for part in parts])
 
-    def where(self, node: int) -> str:
-        """Name a node for a message."""
-        return _where(self.labels[self.experiment[node]], self.time[node])
+    def where(self, event: int) -> str:
+        """Name an event for a message."""
+        return _where(self.labels[self.experiment[event]], self.time[event])
 
 
-def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
+def build_timeline(table: pd.DataFrame, schema: Schema) -> Timeline:
     """Check a table against a model's needs and put its events in order."""
-    columns = Columns(frame, schema)
-    rows = len(frame)
+    columns = Columns(table, schema)
+    rows = len(table)
     time = columns.numbers("time")
     columns.refuse(np.isnan(time), "'time' is blank.")
     experiment, labels = columns.labels("experiment")
@@ -108,28 +108,28 @@ def build_timeline(frame: pd.DataFrame, schema: Schema) -> Timeline:
     order, moment, time = _sort(experiment, time)
     experiment = experiment[order]
 
-    def on_nodes(values: np.ndarray, elsewhere: float) -> np.ndarray:
+    def on_events(values: np.ndarray, elsewhere: float) -> np.ndarray:
         extra = np.full((len(order) - len(values), values.shape[1]), elsewhere)
         return np.concatenate([values, extra]).take(order, axis=0)
 
     def numbers(names: tuple[str, ...]) -> np.ndarray:
-        return on_nodes(
+        return on_events(
             np.column_stack([np.zeros((rows, 0)), *map(columns.numbers, names)]), np.nan
         )
 
     changes = np.concatenate([rates, np.zeros((len(early), rates.shape[1])), -rates[ending]])
     inputs = numbers(schema.inputs)
     timeline = Timeline(
-        frame=frame,
+        table=table,
         columns=columns,
         labels=labels,
         experiment=experiment,
         time=time,
-        node_of_row=np.argsort(order)[:rows],
+        event_of_row=np.argsort(order)[:rows],
         inputs=inputs,
         slopes=np.zeros_like(inputs),
         rates=_running(changes.take(order, axis=0), experiment),
-        bolus=on_nodes(amounts * ~infused[:, None], 0.0),
+        bolus=on_events(amounts * ~infused[:, None], 0.0),
         readings=numbers(schema.outputs),
     )
     for index in range(len(schema.inputs)):
@@ -180,7 +180,7 @@ def _starts(schema: Schema, earliest: np.ndarray, labels: list[str]) -> np.ndarr
 
 
 def _sort(experiment: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the nodes' order and, in that order, the index of each one's moment and its time."""
+    """Return the events' order and, in that order, the index of each one's moment and its time."""
     order = np.lexsort((time, experiment))
     time = time[order]
     apart = np.diff(time, prepend=-np.inf) > SAME_TIME * np.abs(time)
@@ -201,7 +201,7 @@ def _running(changes: np.ndarray, experiment: np.ndarray) -> np.ndarray:
 def _fill_input(
     timeline: Timeline, schema: Schema, index: int, moment: np.ndarray, early: np.ndarray
 ) -> None:
-    """Give an input a value and a slope at every node, in place."""
+    """Give an input a value and a slope at every event, in place."""
     name, values, experiment = schema.inputs[index], timeline.inputs[:, index], timeline.experiment
     given = np.flatnonzero(~np.isnan(values))
     change = np.diff(values[given])

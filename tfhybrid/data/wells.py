@@ -28,9 +28,9 @@ class Wells:
         doses: `[rows, drugs]`.
     """
 
-    def __init__(self, frame: pd.DataFrame, drugs: Sequence[str], responses: Sequence[str]) -> None:
-        self.frame, self._drugs, self._responses = frame, drugs, responses
-        self.columns = Cells(frame, (*drugs, *responses), (), drugs)
+    def __init__(self, table: pd.DataFrame, drugs: Sequence[str], responses: Sequence[str]) -> None:
+        self.table, self._drugs, self._responses = table, drugs, responses
+        self.columns = Cells(table, (*drugs, *responses), (), drugs)
         self.doses = np.column_stack([self.columns.numbers(drug) for drug in drugs])
         for drug, doses in zip(drugs, self.doses.T, strict=True):
             self.columns.refuse(
@@ -44,7 +44,7 @@ class Wells:
 
     def check_for_fit(self, used: np.ndarray) -> None:
         """Refuse a table that would mislead a fit to the `used` readings."""
-        Cells(self.frame, (*self._drugs, *self._responses), (), self._responses)
+        Cells(self.table, (*self._drugs, *self._responses), (), self._responses)
         for name, own in zip(self._responses, used.T, strict=True):
             given = self.doses[own].any(axis=0)
             if not own.any():
@@ -55,10 +55,10 @@ class Wells:
                     "`drugs`, or add such wells."
                 )
         for title in self.columns.unused:
-            if (last := str(self.frame[title].iloc[-1]).strip()).lower() in SUMMARIES:
+            if (last := str(self.table[title].iloc[-1]).strip()).lower() in SUMMARIES:
                 raise InputError(f"The last row, {last!r}, is a summary. Remove it.")
             plain = "".join(filter(str.isalnum, str(title).lower()))
-            if plain in _GROUPS and self.frame[title].nunique() > 1:
+            if plain in _GROUPS and self.table[title].nunique() > 1:
                 raise InputError(
                     f"Column {title!r} has several values, whose wells would be fitted as "
                     "replicates. Keep the rows of one value, give each value a response column of "

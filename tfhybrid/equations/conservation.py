@@ -6,23 +6,23 @@ None stands for an expression that is zero.
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tfhybrid.equations.tree import Call, Name, Node, Number, is_derivative, names, walk
+from tfhybrid.equations.tree import Call, Name, Number, Tree, is_derivative, names, walk
 
 _ONE = Number(1.0)
-_Parts = tuple[Node | None, Node | None]
+_Parts = tuple[Tree | None, Tree | None]
 
 
 class Flux(NamedTuple):
     """What `dx` is taken of in the equation of `u`: `diffusivity*dx(u) + drift*u + rest`."""
 
-    diffusivity: Node | None
-    drift: Node | None
-    rest: Node | None
+    diffusivity: Tree | None
+    drift: Tree | None
+    rest: Tree | None
 
 
 def conservation_form(
-    rate: Node, field: str, varying: Collection[str]
-) -> tuple[Flux | None, Node | None]:
+    rate: Tree, field: str, varying: Collection[str]
+) -> tuple[Flux | None, Tree | None]:
     """Return an equation's flux and source. `varying` are the names that change along `x`."""
     flux, source = _under_derivative(rate, varying)
     if flux is None:
@@ -34,16 +34,16 @@ def conservation_form(
     return Flux(diffusivity, *_factor(rest, Name(field))), source
 
 
-def differentiates(tree: Node, field: str) -> bool:
+def differentiates(tree: Tree, field: str) -> bool:
     """Say whether an expression has a field under `dx`."""
-    return any(is_derivative(node) and field in names(node) for node in walk(tree))
+    return any(is_derivative(part) and field in names(part) for part in walk(tree))
 
 
-def _derivative(tree: Node) -> Call:
+def _derivative(tree: Tree) -> Call:
     return Call("dx", (tree,), operator=True)
 
 
-def _join(operator: str, left: Node | None, right: Node | None) -> Node | None:
+def _join(operator: str, left: Tree | None, right: Tree | None) -> Tree | None:
     if left is not None and right is not None:
         if operator == "*" and _ONE in (left, right):
             return right if left == _ONE else left
@@ -53,7 +53,7 @@ def _join(operator: str, left: Node | None, right: Node | None) -> Node | None:
     return (left or right) if operator in "+-" else None
 
 
-def _linear(tree: Node, varying: Collection[str]) -> tuple[str, list[Node | None], list[int]]:
+def _linear(tree: Tree, varying: Collection[str]) -> tuple[str, list[Tree | None], list[int]]:
     """Return an operator, its operands, and those that `dx` passes on to; none if it cannot."""
     if not isinstance(tree, Call) or not tree.operator:
         return "", [], []
@@ -68,7 +68,7 @@ def _linear(tree: Node, varying: Collection[str]) -> tuple[str, list[Node | None
     return tree.name, list(tree.arguments), passed
 
 
-def _under_derivative(tree: Node, varying: Collection[str]) -> _Parts:
+def _under_derivative(tree: Tree, varying: Collection[str]) -> _Parts:
     if isinstance(tree, Call) and is_derivative(tree):
         return tree.arguments[0], None
     operator, operands, passed = _linear(tree, varying)
@@ -80,7 +80,7 @@ def _under_derivative(tree: Node, varying: Collection[str]) -> _Parts:
     return _join(operator, *fluxes), _join(operator, *sources)
 
 
-def _expanded(tree: Node, varying: Collection[str]) -> Node:
+def _expanded(tree: Tree, varying: Collection[str]) -> Tree:
     """Move every `dx` inward past sums and uniform factors."""
     if not isinstance(tree, Call):
         return tree
@@ -93,7 +93,7 @@ def _expanded(tree: Node, varying: Collection[str]) -> Node:
     return (_join(operator, *operands) if passed else None) or tree
 
 
-def _factor(tree: Node, target: Node) -> _Parts:
+def _factor(tree: Tree, target: Tree) -> _Parts:
     """Return `coefficient` and `rest` such that `tree = coefficient*target + rest`."""
     if tree == target:
         return _ONE, None

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfhybrid.equations import dual
 from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.tree import Call, Name, Node, Number
+from tfhybrid.equations.tree import Call, Name, Number, Tree
 
 Term = Callable[[list[Dual]], Dual]
 
@@ -42,30 +42,30 @@ class Scope:
         self.variables = dict(variables)
         self._terms = terms
         self._dtype = dtype
-        self._known: dict[Node, Dual] = {}
+        self._known: dict[Tree, Dual] = {}
 
-    def __call__(self, node: Node) -> Dual:
-        if isinstance(node, Name):
-            return self.variables[node.name]
-        if node not in self._known:
-            if isinstance(node, Number):
-                self._known[node] = Dual(tf.constant(node.value, self._dtype))
+    def __call__(self, tree: Tree) -> Dual:
+        if isinstance(tree, Name):
+            return self.variables[tree.name]
+        if tree not in self._known:
+            if isinstance(tree, Number):
+                self._known[tree] = Dual(tf.constant(tree.value, self._dtype))
             else:
-                self._known[node] = self._call(node)
-        return self._known[node]
+                self._known[tree] = self._call(tree)
+        return self._known[tree]
 
-    def _call(self, node: Call) -> Dual:
-        arguments = [self(argument) for argument in node.arguments]
-        first, last = arguments[0], node.arguments[-1]
-        if node.hidden:
-            return self._terms[node.name](arguments)
-        if node.name == "negate":
+    def _call(self, tree: Call) -> Dual:
+        arguments = [self(argument) for argument in tree.arguments]
+        first, last = arguments[0], tree.arguments[-1]
+        if tree.hidden:
+            return self._terms[tree.name](arguments)
+        if tree.name == "negate":
             return -first
-        if node.name == "sqrt":
+        if tree.name == "sqrt":
             return dual.power(first, first.constant(0.5))
-        if node.name in _ELEMENTWISE:
-            return first.through(_ELEMENTWISE[node.name])
+        if tree.name in _ELEMENTWISE:
+            return first.through(_ELEMENTWISE[tree.name])
         whole = isinstance(last, Number) and last.value in range(1, _LARGEST_MULTIPLIED_POWER + 1)
-        if node.name == "^" and isinstance(last, Number) and whole:
+        if tree.name == "^" and isinstance(last, Number) and whole:
             return dual.whole_power(first, int(last.value))
-        return functools.reduce(_FOLDED[node.name], arguments)
+        return functools.reduce(_FOLDED[tree.name], arguments)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tfhybrid.equations.conservation import Flux, conservation_form, differentiates
 from tfhybrid.equations.description import FieldDescription, FluxSpec
 from tfhybrid.equations.system import System, check_keys
-from tfhybrid.equations.tree import Node, derivative_order, hidden_calls, names
+from tfhybrid.equations.tree import Tree, derivative_order, hidden_calls, names
 from tfhybrid.errors import InputError
 
 # The label that stands for every experiment that is not named.
@@ -20,7 +20,7 @@ class Wall(NamedTuple):
     field: str
     side: int
     fixed: bool
-    tree: Node
+    tree: Tree
     labels: tuple[str, ...]
 
 
@@ -39,7 +39,7 @@ class FieldSystem(System):
     _reserved = System._reserved | {"x", "dx"}
 
     @property
-    def trees(self) -> list[Node]:
+    def trees(self) -> list[Tree]:
         return [*super().trees, *(wall.tree for wall in self.walls), *self.constraints.values()]
 
     def sides(self, field: str) -> Mapping[str, tuple[object, object]]:
@@ -61,7 +61,7 @@ class FieldSystem(System):
         if description.recipe == "paper" and description.training == "rollout":
             raise InputError('recipe="paper" is one-step training. Leave out `training`.')
         self.fluxes: dict[str, Flux] = {}
-        self.sources: dict[str, Node] = {}
+        self.sources: dict[str, Tree] = {}
         self.walls: list[Wall] = []
         for field, rate in self.rates.items():
             if derivative_order(rate) > 2:

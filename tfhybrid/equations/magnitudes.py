@@ -13,7 +13,7 @@ import numpy as np
 
 from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.equations.system import System
-from tfhybrid.equations.tree import Call, Name, Node, Number, hidden_calls, walk
+from tfhybrid.equations.tree import Call, Name, Number, Tree, hidden_calls, walk
 
 # Weights of the statements. A measured size is all but exact, and a guess may be far out. The
 # last one only settles sizes that nothing else touches.
@@ -59,11 +59,11 @@ def must_not_vanish(system: System, term: str) -> bool:
     for flux in system.fluxes.values() if isinstance(system, FieldSystem) else ():
         if flux.diffusivity and any(c.name == term for c in hidden_calls(flux.diffusivity)):
             return True
-    for node in (node for tree in system.trees for node in walk(tree) if isinstance(node, Call)):
-        inside = [{call.name for call in hidden_calls(argument)} for argument in node.arguments]
-        if node.name in ("/", "log", "sqrt") and term in inside[-1]:
+    for part in (part for tree in system.trees for part in walk(tree) if isinstance(part, Call)):
+        inside = [{call.name for call in hidden_calls(argument)} for argument in part.arguments]
+        if part.name in ("/", "log", "sqrt") and term in inside[-1]:
             return True
-        if (node.name == "^" or (node.name == "*" and all(inside))) and term in set().union(
+        if (part.name == "^" or (part.name == "*" and all(inside))) and term in set().union(
             *inside
         ):
             return True
@@ -103,22 +103,22 @@ class _Statements:
         self.solution = np.append(np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0], 1.0)
         self._solved = True
 
-    def form(self, node: Node) -> np.ndarray:
-        if isinstance(node, Number):
-            return self.number(node.value)
-        if isinstance(node, Name):
-            return self.of(node.name)
-        forms = [self.form(argument) for argument in node.arguments]
+    def form(self, tree: Tree) -> np.ndarray:
+        if isinstance(tree, Number):
+            return self.number(tree.value)
+        if isinstance(tree, Name):
+            return self.of(tree.name)
+        forms = [self.form(argument) for argument in tree.arguments]
         first = forms[0]
-        if node.hidden:
-            return self.of(node.name)
-        match node.name:
+        if tree.hidden:
+            return self.of(tree.name)
+        match tree.name:
             case "*":
                 return first + forms[1]
             case "/":
                 return first - forms[1]
             case "^":
-                return first * self._exponent(node.arguments[1])
+                return first * self._exponent(tree.arguments[1])
             case "dx":
                 return first - self.of("dx")
             case "sqrt":
@@ -135,11 +135,11 @@ class _Statements:
         self.equate(first, self.number(1.0))
         return self.number(1.0)
 
-    def _exponent(self, node: Node) -> float:
-        if isinstance(node, Number):
-            return node.value
-        if isinstance(node, Name):
-            return self._values.get(node.name, 1.0)
-        if node.name == "/" and (divisor := self._exponent(node.arguments[1])):
-            return self._exponent(node.arguments[0]) / divisor
-        return -self._exponent(node.arguments[0]) if node.name == "negate" else 1.0
+    def _exponent(self, tree: Tree) -> float:
+        if isinstance(tree, Number):
+            return tree.value
+        if isinstance(tree, Name):
+            return self._values.get(tree.name, 1.0)
+        if tree.name == "/" and (divisor := self._exponent(tree.arguments[1])):
+            return self._exponent(tree.arguments[0]) / divisor
+        return -self._exponent(tree.arguments[0]) if tree.name == "negate" else 1.0

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfhybrid.equations.tree import Call, Name, Node, Number
+from tfhybrid.equations.tree import Call, Name, Number, Tree
 from tfhybrid.errors import InputError
 
 # Far above any equation that a person writes, and inside Python's recursion limit.
@@ -50,13 +50,13 @@ class Expression:
             f"    {excerpt}\n    {' ' * (position - begin)}^"
         )
 
-    def parse(self) -> Node:
+    def parse(self) -> Tree:
         if len(self.text) > MAX_LENGTH:
             raise self.error(MAX_LENGTH, f"the limit is {MAX_LENGTH:,} characters.")
         tree = _Parser(self).whole()
-        level: list[Node] = [tree]
+        level: list[Tree] = [tree]
         for _ in range(MAX_DEPTH):
-            level = [child for node in level if isinstance(node, Call) for child in node.arguments]
+            level = [child for part in level if isinstance(part, Call) for child in part.arguments]
         if level:
             raise self.error(0, f"the limit is {MAX_DEPTH} operations in a chain.")
         return tree
@@ -76,7 +76,7 @@ class _Parser:
         self.pending = [_Token("end", "", len(text)), *reversed(found)]
         self.nesting = 0
 
-    def whole(self) -> Node:
+    def whole(self) -> Tree:
         tree = self.sum()
         if self.pending[-1].kind != "end":
             raise self.unexpected("an operator")
@@ -95,16 +95,16 @@ class _Parser:
             hint = " A product needs '*'."
         return self.expression.error(token.position, f"expected {expected}, found {found}.{hint}")
 
-    def chain(self, operand: Callable[[], Node], *symbols: str) -> Node:
+    def chain(self, operand: Callable[[], Tree], *symbols: str) -> Tree:
         tree = operand()
         while token := self.take(*symbols):
             tree = Call(token.text, (tree, operand()), token.position, operator=True)
         return tree
 
-    def sum(self) -> Node:
+    def sum(self) -> Tree:
         return self.chain(lambda: self.chain(self.signed, "*", "/"), "+", "-")
 
-    def signed(self) -> Node:
+    def signed(self) -> Tree:
         self.nesting += 1
         if self.nesting > MAX_NESTING:
             position = self.pending[-1].position
@@ -122,7 +122,7 @@ class _Parser:
         self.nesting -= 1
         return tree
 
-    def atom(self) -> Node:
+    def atom(self) -> Tree:
         token = self.pending[-1]
         if token.kind not in ("number", "name") and token.text != "(":
             raise self.unexpected("a number, a name or '('")

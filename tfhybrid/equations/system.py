@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from tfhybrid.data.columns import TABLE_COLUMNS, Schema
 from tfhybrid.equations.description import Description, ParameterSpec
 from tfhybrid.equations.parser import NAME, Expression
-from tfhybrid.equations.tree import FUNCTIONS, Call, Name, Node, hidden_calls, names, walk
+from tfhybrid.equations.tree import FUNCTIONS, Call, Name, Tree, hidden_calls, names, walk
 from tfhybrid.errors import InputError, listing, suggest
 
 
@@ -50,7 +50,7 @@ class System:
         self._check_all_is_used()
 
     @property
-    def trees(self) -> list[Node]:
+    def trees(self) -> list[Tree]:
         return [*self.rates.values(), *self.observed.values(), *self.initial.values()]
 
     @property
@@ -97,19 +97,19 @@ class System:
             if band in (*self.outputs, *self.inputs):
                 raise InputError(f"The name {band!r} is needed for an interval. Choose another.")
 
-    def _parse(self, role: str, texts: Iterable[tuple[str, str | float]]) -> dict[str, Node]:
+    def _parse(self, role: str, texts: Iterable[tuple[str, str | float]]) -> dict[str, Tree]:
         trees = {}
         for name, text in texts:
             expression = Expression(f"{role} {name}", str(text), self.spatial)
             trees[name] = expression.parse()
-            for node in walk(trees[name]):
-                if isinstance(node, Name | Call) and (problem := self._problem(node)):
-                    raise expression.error(node.position, problem)
+            for tree in walk(trees[name]):
+                if isinstance(tree, Name | Call) and (problem := self._problem(tree)):
+                    raise expression.error(tree.position, problem)
         return trees
 
-    def _problem(self, node: Name | Call) -> str | None:
-        name, functions = node.name, (*self.description.hidden, *FUNCTIONS)
-        if isinstance(node, Name):
+    def _problem(self, tree: Name | Call) -> str | None:
+        name, functions = tree.name, (*self.description.hidden, *FUNCTIONS)
+        if isinstance(tree, Name):
             if name in functions:
                 return (
                     f"{name!r} is a function and needs arguments, as in {name}({self.states[0]})."
@@ -117,7 +117,7 @@ class System:
             if name not in self._variables:
                 return f"unknown name {name!r}. {suggest(name, self._variables)}"
             return None
-        if node.operator:
+        if tree.operator:
             return None
         if name in self._variables:
             return f"{name!r} is not a function. A product needs '*'."
@@ -128,8 +128,8 @@ class System:
                 f"unknown function {name!r}. {suggest(name, functions)} "
                 "A function to learn must be listed in `hidden`."
             )
-        count = len(node.arguments)
-        expected = self.arity.setdefault(name, count) if node.hidden else FUNCTIONS[name]
+        count = len(tree.arguments)
+        expected = self.arity.setdefault(name, count) if tree.hidden else FUNCTIONS[name]
         if count != (expected or max(count, 2)):
             return f"{name!r} takes {expected or 'at least 2'} argument(s), got {count}."
         return None
@@ -147,7 +147,7 @@ def check_keys(key: str, given: Iterable[str], allowed: Collection[str], role: s
             raise InputError(f"{key}: {name!r} is not {role}. {suggest(name, allowed)}")
 
 
-def _in_order(initial: dict[str, Node]) -> dict[str, Node]:
+def _in_order(initial: dict[str, Tree]) -> dict[str, Tree]:
     needs = {state: sorted(names(tree) & set(initial)) for state, tree in initial.items()}
     try:
         return {state: initial[state] for state in graphlib.TopologicalSorter(needs).static_order()}

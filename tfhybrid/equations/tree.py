@@ -29,7 +29,7 @@ class Call:
     """An operator (`+ - * / ^`, `negate`, `dx`), a built-in function or a hidden term."""
 
     name: str
-    arguments: tuple[Node, ...]
+    arguments: tuple[Tree, ...]
     position: int = field(default=0, compare=False)
     operator: bool = False
 
@@ -38,12 +38,12 @@ class Call:
         return not self.operator and self.name not in FUNCTIONS
 
 
-Node = Number | Name | Call
+Tree = Number | Name | Call
 
 
-def walk(node: Node) -> Iterator[Node]:
-    """Yield a node and all below it."""
-    pending = [node]
+def walk(tree: Tree) -> Iterator[Tree]:
+    """Yield a tree and all below it."""
+    pending = [tree]
     while pending:
         current = pending.pop()
         yield current
@@ -51,22 +51,22 @@ def walk(node: Node) -> Iterator[Node]:
             pending.extend(reversed(current.arguments))
 
 
-def names(node: Node) -> set[str]:
+def names(tree: Tree) -> set[str]:
     """Return the variables that an expression reads."""
-    return {part.name for part in walk(node) if isinstance(part, Name)}
+    return {part.name for part in walk(tree) if isinstance(part, Name)}
 
 
-def is_derivative(node: Node) -> bool:
-    return isinstance(node, Call) and node.operator and node.name == "dx"
+def is_derivative(tree: Tree) -> bool:
+    return isinstance(tree, Call) and tree.operator and tree.name == "dx"
 
 
-def derivative_order(node: Node) -> int:
+def derivative_order(tree: Tree) -> int:
     """Return how deeply `dx` is nested in an expression."""
-    if not isinstance(node, Call):
+    if not isinstance(tree, Call):
         return 0
-    return is_derivative(node) + max(map(derivative_order, node.arguments))
+    return is_derivative(tree) + max(map(derivative_order, tree.arguments))
 
 
-def hidden_calls(node: Node) -> list[Call]:
+def hidden_calls(tree: Tree) -> list[Call]:
     """Return the calls of hidden terms in an expression."""
-    return [part for part in walk(node) if isinstance(part, Call) and part.hidden]
+    return [part for part in walk(tree) if isinstance(part, Call) and part.hidden]

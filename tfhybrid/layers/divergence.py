@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tfhybrid.equations.dual import Dual
 from tfhybrid.layers.base import Float64Layer, register
-from tfhybrid.layers.stencils import Grid, end_to_end
+from tfhybrid.numerics.stencils import Grid, end_to_end
 
 
 @register

@@ -9,8 +9,8 @@ from tfhybrid.equations import dual
 from tfhybrid.equations.dual import Dual
 from tfhybrid.equations.evaluation import Scope, Term
 from tfhybrid.equations.field_system import FieldSystem, Wall
-from tfhybrid.equations.tree import Call, Node, Number, derivative_order, is_derivative
-from tfhybrid.layers.stencils import Grid, beside, mean
+from tfhybrid.equations.tree import Call, Number, Tree, derivative_order, is_derivative
+from tfhybrid.numerics.stencils import Grid, beside, mean
 
 _ZERO = Number(0.0)
 
@@ -24,16 +24,16 @@ class NodeScope(Scope):
         super().__init__({**variables, "x": Dual(grid.x)}, terms, grid.x.dtype.name)
         self.grid = grid
 
-    def faces(self, tree: Node) -> tuple[Dual, Dual]:
-        """Evaluate an expression with each face's gradients, at its left and at its right node."""
+    def faces(self, tree: Tree) -> tuple[Dual, Dual]:
+        """Evaluate an expression with each face's gradients, at its left and at its right tree."""
         return _FaceScope(self, 0)(tree), _FaceScope(self, 1)(tree)
 
-    def _call(self, node: Call) -> Dual:
-        if not is_derivative(node):
-            return super()._call(node)
-        if derivative_order(node) > 1:
-            return self.grid.divergence(mean(*self.faces(node.arguments[0])))
-        return self.grid.nodal_gradient(self(node.arguments[0]))
+    def _call(self, tree: Call) -> Dual:
+        if not is_derivative(tree):
+            return super()._call(tree)
+        if derivative_order(tree) > 1:
+            return self.grid.divergence(mean(*self.faces(tree.arguments[0])))
+        return self.grid.nodal_gradient(self(tree.arguments[0]))
 
 
 class _FaceScope(Scope):
@@ -41,12 +41,12 @@ class _FaceScope(Scope):
         super().__init__({}, nodes._terms, nodes._dtype)
         self._nodes, self._side = nodes, side
 
-    def __call__(self, node: Node) -> Dual:
-        if not derivative_order(node):
-            return beside(self._nodes(node), self._side)
-        if isinstance(node, Call) and is_derivative(node):
-            return self._nodes.grid.gradient(self._nodes(node.arguments[0]))
-        return super().__call__(node)
+    def __call__(self, tree: Tree) -> Dual:
+        if not derivative_order(tree):
+            return beside(self._nodes(tree), self._side)
+        if isinstance(tree, Call) and is_derivative(tree):
+            return self._nodes.grid.gradient(self._nodes(tree.arguments[0]))
+        return super().__call__(tree)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.layers.equation_layer import EquationLayer, own_terms
 from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.layers.stencils import Grid, end_to_end
+from tfhybrid.numerics.stencils import Grid, end_to_end
 
 
 @register

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfhybrid.layers.base import Float64Layer, register
-from tfhybrid.layers.stencils import Grid, beside, end_to_end, mean
+from tfhybrid.numerics.stencils import Grid, beside, end_to_end, mean
 
 
 @register

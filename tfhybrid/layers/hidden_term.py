@@ -11,8 +11,8 @@ from tfhybrid.equations.description import TermSpec
 from tfhybrid.equations.dual import Dual
 from tfhybrid.layers.base import Float64Layer, register
 from tfhybrid.layers.checksum import Arrays
-from tfhybrid.layers.term_function import TermFunction
-from tfhybrid.layers.term_network import TermNetwork
+from tfhybrid.numerics.term_function import TermFunction
+from tfhybrid.numerics.term_network import TermNetwork
 
 
 @register
@@ -65,18 +65,18 @@ class HiddenTerm(Float64Layer):
             name="kernel", shape=(self.network.size,), initializer="zeros"
         )
         samples = [np.array([-1.0, 1.0])] * input_shape[-1]
-        self.frame = self.add_constant("frame", self.network.frame(samples, 1.0, self._seed))
+        self.anchor = self.add_constant("anchor", self.network.anchor(samples, 1.0, self._seed))
 
     def adapt(self, arguments: Any, scale: float = 1.0) -> None:
         """Scale the layer to example arguments `[rows, arguments]` and an output near `scale`."""
         arguments = np.asarray(arguments, dtype=float)
         if not self.built:
             self.build(arguments.shape)
-        self.frame.assign(self.network.frame(list(arguments.T), scale, self._seed))
+        self.anchor.assign(self.network.anchor(list(arguments.T), scale, self._seed))
 
     def function(self) -> TermFunction:
         """Return the term at its present weights, for use in equations."""
-        return TermFunction(self.network, self.kernel.value, self.frame.value)
+        return TermFunction(self.network, self.kernel.value, self.anchor.value)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         columns = tf.split(tf.reshape(inputs, [-1, self.network.arity]), self.network.arity, axis=1)
@@ -87,10 +87,10 @@ class HiddenTerm(Float64Layer):
         return (*input_shape[:-1], 1)
 
     def _set_own_arrays(self, arrays: Arrays) -> None:
-        kernel, frame = arrays["0"], arrays["1"]
+        kernel, anchor = arrays["0"], arrays["1"]
         if self.network.family.any() and len(kernel) < self.network.size:
-            kernel, frame = self.network.widened(kernel, frame)
-        super()._set_own_arrays({"0": kernel, "1": frame})
+            kernel, anchor = self.network.widened(kernel, anchor)
+        super()._set_own_arrays({"0": kernel, "1": anchor})
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self.spec.config(), "seed": self.seed}

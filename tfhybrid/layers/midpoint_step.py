@@ -4,9 +4,9 @@ from typing import Any
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.layers.butcher import generalised_midpoint
 from tfhybrid.layers.runge_kutta_step import Stepper
 from tfhybrid.layers.user_parts import Part
+from tfhybrid.numerics.butcher import generalised_midpoint
 
 
 @register

@@ -40,9 +40,9 @@ def placement(spec: ParameterSpec, size: float = 1.0, linear_within: float = 1.0
     return np.array([0.0, reach, np.arcsinh(guess / reach)])
 
 
-def bounded(weight: tf.Tensor, frame: tf.Tensor, bounds: int) -> tf.Tensor:
-    """Take a free weight to the parameter's value; `frame` is its `placement`."""
-    origin, reach, shift = entries(frame)
+def bounded(weight: tf.Tensor, anchor: tf.Tensor, bounds: int) -> tf.Tensor:
+    """Take a free weight to the parameter's value; `anchor` is its `placement`."""
+    origin, reach, shift = entries(anchor)
     return origin + reach * CURVES[bounds](weight + shift)
 
 
@@ -66,14 +66,14 @@ class Parameter(Float64Layer):
         super().__init__(**kwargs)
         self.spec = ParameterSpec.checked(guess=guess, min=min, max=max)
         self.kernel = self.add_weight(name="kernel", shape=(1,), initializer="zeros")
-        self.frame = self.add_constant("frame", placement(self.spec))
+        self.anchor = self.add_constant("anchor", placement(self.spec))
 
     def build(self, input_shape: Any = None) -> None:
         """Nothing depends on the input."""
 
     @property
     def value(self) -> tf.Tensor:
-        return bounded(self.kernel.value[0], self.frame.value, count_bounds(self.spec))
+        return bounded(self.kernel.value[0], self.anchor.value, count_bounds(self.spec))
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return tf.fill([tf.shape(inputs)[0], 1], self.value)

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.layers.butcher import ButcherTable, butcher_table
 from tfhybrid.layers.rate_layer import RateLayer
-from tfhybrid.layers.stages import implicit_step, unrolled_step
 from tfhybrid.layers.user_parts import Part
+from tfhybrid.numerics.butcher import ButcherTable, butcher_table
+from tfhybrid.numerics.stages import implicit_step, unrolled_step
 
 
 class Stepper(RateLayer):

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfhybrid.analysis import bands, diagnosis
-from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.analysis.forms import Candidates
+from tfhybrid.combinations import results, suggestion
+from tfhybrid.combinations.engine import ScreenFit
+from tfhybrid.combinations.goals import Goal, Space
 from tfhybrid.data.files import Table
 from tfhybrid.equations.description import CombinationDescription
 from tfhybrid.errors import InputError, suggest, whole
+from tfhybrid.inference import bands, diagnosis
+from tfhybrid.inference.diagnosis import Finding
+from tfhybrid.inference.forms import Candidates
 from tfhybrid.layers.base import register
-from tfhybrid.zoo import left_out
-from tfhybrid.zoo.combinations import results, suggestion
-from tfhybrid.zoo.combinations.goals import Goal, Space
-from tfhybrid.zoo.combinations.screen_fit import ScreenFit
+from tfhybrid.workflows import left_out
 
 _MOST_RANKED, _MOST_SUGGESTED = 100_000, 1_536
 
@@ -48,23 +48,23 @@ class CMCT(ScreenFit):
     def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
         """Return the table with each response predicted, with a 95% interval."""
         wells = self._wells(table)
-        frame = wells.frame.copy()
+        table = wells.table.copy()
         for name, learner in self._fitted().learners.items():
             value, lower, upper = results.predicted(learner, wells.doses).to_numpy().T
-            frame[wells.columns.title(name)] = value
-            frame[f"{name}_lower"], frame[f"{name}_upper"] = lower, upper
-        return frame
+            table[wells.columns.title(name)] = value
+            table[f"{name}_lower"], table[f"{name}_upper"] = lower, upper
+        return table
 
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the response columns."""
         wells = self._fitted().wells
-        frame = wells.frame.copy()
-        for name, values in zip(self.description.response, self.predict(frame).T, strict=True):
-            frame[wells.columns.title(name)] = values
-        return frame
+        table = wells.table.copy()
+        for name, values in zip(self.description.response, self.predict(table).T, strict=True):
+            table[wells.columns.title(name)] = values
+        return table
 
     def table(self) -> pd.DataFrame:
-        return self._fitted().wells.frame.copy()
+        return self._fitted().wells.table.copy()
 
     def measured(self) -> list[str]:
         return list(self.description.response)

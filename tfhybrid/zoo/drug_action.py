@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from tfhybrid.data.files import Table
 from tfhybrid.errors import InputError, suggest
-from tfhybrid.zoo import synthetic
+from tfhybrid.simulators import synthetic
 from tfhybrid.zoo.equation_model import EquationModel
 from tfhybrid.zoo.model_files import from_preset
 

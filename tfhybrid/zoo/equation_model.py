@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfhybrid.analysis import diagnosis
-from tfhybrid.analysis.diagnosis import Finding
-from tfhybrid.analysis.forms import Candidates
 from tfhybrid.data.files import Table
 from tfhybrid.data.schedule import Schedule
+from tfhybrid.engine.equation_engine import EquationFit
+from tfhybrid.engine.results import check_term, term_points
 from tfhybrid.equations.rewriting import as_text
 from tfhybrid.errors import InputError, whole
+from tfhybrid.inference import diagnosis
+from tfhybrid.inference.diagnosis import Finding
+from tfhybrid.inference.forms import Candidates
 from tfhybrid.training.arrays import gathered
 from tfhybrid.training.stop import Stop
-from tfhybrid.zoo import left_out
-from tfhybrid.zoo.closed_forms import closed_forms
-from tfhybrid.zoo.dosing import Dosing
-from tfhybrid.zoo.draws import Draws
-from tfhybrid.zoo.equation_fit import EquationFit
-from tfhybrid.zoo.mechanistic import description_with
-from tfhybrid.zoo.results import check_term, term_points
-from tfhybrid.zoo.trial import Trial
+from tfhybrid.workflows import left_out
+from tfhybrid.workflows.closed_forms import closed_forms
+from tfhybrid.workflows.dosing import Dosing
+from tfhybrid.workflows.draws import Draws
+from tfhybrid.workflows.mechanistic import description_with
+from tfhybrid.workflows.scenario import Scenario
 
 
 class EquationModel(EquationFit):
@@ -35,10 +35,10 @@ class EquationModel(EquationFit):
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the measured columns."""
         results = self._fit_results()
-        return results.study.table_with(results.outputs)
+        return results.data.table_with(results.outputs)
 
     def table(self) -> pd.DataFrame:
-        return self._fit_results().study.timeline.frame.copy()
+        return self._fit_results().data.timeline.table.copy()
 
     def measured(self) -> list[str]:
         return [self.system.outputs[index] for index in self._measured()]
@@ -58,11 +58,11 @@ class EquationModel(EquationFit):
         run = self._predicted_if_measured if skip_empty else self._predicted
         values, lower, upper = run(timeline, True)
         self._warn_if_extrapolated(timeline, values, 3)
-        frame = timeline.frame.copy()
+        table = timeline.table.copy()
         for index, name in enumerate(self.system.outputs):
-            frame[timeline.columns.title(name)] = values[:, index]
-            frame[f"{name}_lower"], frame[f"{name}_upper"] = lower[:, index], upper[:, index]
-        return frame
+            table[timeline.columns.title(name)] = values[:, index]
+            table[f"{name}_lower"], table[f"{name}_upper"] = lower[:, index], upper[:, index]
+        return table
 
     def term(self, name: str, *arguments: Any) -> pd.DataFrame:
         """Return a hidden term's `value`, `lower`, `upper` and `supported`, given its arguments."""
@@ -109,15 +109,15 @@ class EquationModel(EquationFit):
         model = self.from_config(
             description_with(self.system, name, chosen[0] if chosen else str(formula), guesses)
         )
-        if model.dynamics.shared + model.dynamics.local:
+        if model.layout.shared + model.layout.local:
             model.fit(
-                self._study.timeline.frame, sample_weight=self._study.weights, verbose=verbose
+                self._study.timeline.table, sample_weight=self._study.weights, verbose=verbose
             )
         return model
 
     def mcmc(self, draws: int = 1000) -> Draws:
         """Sample the posterior by Hamiltonian Monte Carlo: a slow check on the intervals."""
-        if not self.dynamics.shared or self.system.description.recipe == "paper":
+        if not self.layout.shared or self.system.description.recipe == "paper":
             raise InputError("`mcmc` needs a fitted parameter or term, and the default recipe.")
 
         return Draws(
@@ -134,9 +134,9 @@ class EquationModel(EquationFit):
             after: Leave out all readings later than this time instead.
             folds: At most so many.
         """
-        study = self._fit_results().study
+        data = self._fit_results().data
         return left_out.time_courses(
-            lambda: self.from_config(self.get_config()), study, by, after, whole("folds", folds)
+            lambda: self.from_config(self.get_config()), data, by, after, whole("folds", folds)
         )
 
     def compare(
@@ -154,9 +154,9 @@ class EquationModel(EquationFit):
         See docs/schedules.md.
         """
         given = list(schedules.values()) if isinstance(schedules, Mapping) else []
-        trial = self._trial(given, until, start, burden)
-        self.predict(trial.table(given))  # for its warnings
-        return trial.compare(schedules, exposure, whole("draws", draws, 100_000) + 1)
+        scenario = self._scenario(given, until, start, burden)
+        self.predict(scenario.table(given))  # for its warnings
+        return scenario.compare(schedules, exposure, whole("draws", draws, 100_000) + 1)
 
     def optimize(
         self,
@@ -175,9 +175,9 @@ class EquationModel(EquationFit):
 
         See docs/schedules.md.
         """
-        trial = self._trial([schedule], until, start, burden)
-        best = Dosing(trial, schedule, goal, max_total, peak or {}, timing, confidence).best()
-        self.predict(trial.table([best]))  # for its warnings
+        scenario = self._scenario([schedule], until, start, burden)
+        best = Dosing(scenario, schedule, goal, max_total, peak or {}, timing, confidence).best()
+        self.predict(scenario.table([best]))  # for its warnings
         return best
 
     def estimates(self) -> pd.DataFrame:
@@ -196,6 +196,6 @@ class EquationModel(EquationFit):
     def _run(self, table: Table, shared: np.ndarray | None) -> np.ndarray:
         return self._predicted(self._timeline(table), False, shared)[0]
 
-    def _trial(self, schedules: list[Schedule], *conditions: Any) -> Trial:
-        results = self._fit_results() if self._solution or self.dynamics.shared else None
-        return Trial(self.system, results, self._run, schedules, *conditions)
+    def _scenario(self, schedules: list[Schedule], *conditions: Any) -> Scenario:
+        results = self._fit_results() if self._solution or self.layout.shared else None
+        return Scenario(self.system, results, self._run, schedules, *conditions)

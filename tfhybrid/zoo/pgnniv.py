@@ -5,30 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from tfhybrid.analysis import bands
 from tfhybrid.data.timeline import Timeline
+from tfhybrid.engine import scaling
+from tfhybrid.engine.layout import Layout
+from tfhybrid.engine.solution import FieldSolution
 from tfhybrid.equations.description import FieldDescription
 from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.errors import InputError
+from tfhybrid.fields import paper_recipe
+from tfhybrid.fields.frame_pairs import FramePairs
+from tfhybrid.fields.integration import FieldIntegration, first_integration
+from tfhybrid.fields.measurements import FieldMeasurements
+from tfhybrid.fields.one_step import OneStep
+from tfhybrid.fields.paper_recipe import PaperTraining
+from tfhybrid.fields.problem import FieldProblem
+from tfhybrid.fields.profiles import Profiles
+from tfhybrid.fields.results import FieldResults
+from tfhybrid.fields.serving import FieldServer
+from tfhybrid.fields.simulation import Predictor, check_finite, check_starts
+from tfhybrid.inference import bands
 from tfhybrid.layers.base import register
 from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations
 from tfhybrid.training.trainer import Trainer
-from tfhybrid.zoo import scaling
-from tfhybrid.zoo.dynamics import Dynamics
 from tfhybrid.zoo.equation_model import EquationModel
-from tfhybrid.zoo.fields import paper_recipe
-from tfhybrid.zoo.fields.frame_pairs import FramePairs
-from tfhybrid.zoo.fields.one_step import OneStep
-from tfhybrid.zoo.fields.paper_recipe import PaperTraining
-from tfhybrid.zoo.fields.problem import FieldProblem
-from tfhybrid.zoo.fields.results import FieldResults
-from tfhybrid.zoo.fields.rollout import Rollout, first_rollout
-from tfhybrid.zoo.fields.serving import FieldServer
-from tfhybrid.zoo.fields.simulation import Predictor, check_finite, check_starts
-from tfhybrid.zoo.fields.study import FieldStudy
-from tfhybrid.zoo.fields.table import FieldTable
-from tfhybrid.zoo.solution import FieldSolution
 
 # Frames that suit one-step training have no noise to average, so this many nodes of them do.
 _ONE_STEP_NODES = 4_000
@@ -48,7 +48,7 @@ class PGNNIV(EquationModel):
     """
 
     system: FieldSystem
-    _study_type, _solution_type = FieldStudy, FieldSolution
+    _study_type, _solution_type = FieldMeasurements, FieldSolution
 
     def __init__(self, equations: dict[str, str] | None = None, **description: Any) -> None:
         checked = FieldDescription.checked(equations=equations, **description)
@@ -61,39 +61,39 @@ class PGNNIV(EquationModel):
         """How the model was fitted: `"one_step"` or `"rollout"`."""
         return "rollout" if self._current().nodes else "one_step"
 
-    def _problem(self, study: FieldStudy, start: Any, progress: Progress) -> Any:
+    def _problem(self, data: FieldMeasurements, start: Any, progress: Progress) -> Any:
         description = self.system.description
         paper = description.recipe == "paper"
         if paper and self.compiled:
             raise InputError('recipe="paper" sets its own optimiser. Do not call `compile` too.')
         if isinstance(start, FieldSolution):
-            problem = self._resumed(self.dynamics, study, start)
+            problem = self._resumed(self.layout, data, start)
         else:
-            problem = self._begun(study, start)
+            problem = self._begun(data, start)
         return PaperTraining(problem) if paper and isinstance(problem, OneStep) else problem
 
-    def _begun(self, study: FieldStudy, shared: np.ndarray) -> FieldProblem:
+    def _begun(self, data: FieldMeasurements, shared: np.ndarray) -> FieldProblem:
         description, stops = self.system.description, np.zeros(0, int)
         stepwise = description.training == "one_step" or description.recipe == "paper"
-        if stepwise and study.weights is not None:
+        if stepwise and data.weights is not None:
             raise InputError('`sample_weight` needs training="rollout" and the default recipe.')
-        if description.training != "rollout" and study.weights is None:
-            pairs = FramePairs(study)
+        if description.training != "rollout" and data.weights is None:
+            pairs = FramePairs(data)
             stops = pairs.suitable()
             if stepwise:
                 pairs.require()
                 stops = stops if stops.size else pairs.complete
         if not stops.size:
-            return first_rollout(study, self._frozen(), shared)
+            return first_integration(data, self._frozen(), shared)
         stops = pairs.spread(stops, max(_ONE_STEP_NODES // pairs.nodes, 16))
-        return OneStep(Dynamics(self.system, knots=0), study, self._frozen(), shared, pairs, stops)
+        return OneStep(Layout(self.system, knots=0), data, self._frozen(), shared, pairs, stops)
 
-    def _resumed(self, like: Dynamics, study: FieldStudy, start: FieldSolution) -> FieldProblem:
+    def _resumed(self, like: Layout, data: FieldMeasurements, start: FieldSolution) -> FieldProblem:
         starts = start.local.shape[1] - len(self.system.varying)
-        dynamics = Dynamics(self.system, like.inner, starts // max(len(self.system.free), 1))
+        layout = Layout(self.system, like.inner, starts // max(len(self.system.free), 1))
         if start.nodes:
-            return Rollout(dynamics, study, self._frozen(), start, start.stops)
-        return OneStep(dynamics, study, self._frozen(), start, FramePairs(study), start.stops)
+            return FieldIntegration(layout, data, self._frozen(), start, start.stops)
+        return OneStep(layout, data, self._frozen(), start, FramePairs(data), start.stops)
 
     def _conclude(self, progress: Progress) -> None:
         used = len(self._solution.stops)
@@ -117,16 +117,16 @@ class PGNNIV(EquationModel):
         return super()._default_iterations(optimizer)
 
     def _results_from(self, solution: FieldSolution) -> FieldResults:
-        dynamics = self.dynamics
+        layout = self.layout
         if self.system.description.recipe == "paper":
-            dynamics, shared, constants = dynamics.last_layers(solution.shared, solution.constants)
+            layout, shared, constants = layout.last_layers(solution.shared, solution.constants)
             solution = dataclasses.replace(solution, shared=shared, constants=constants)
-        return FieldResults(self._resumed(dynamics, self._study, solution))
+        return FieldResults(self._resumed(layout, self._study, solution))
 
     def _predicted(
         self, timeline: Timeline, with_bands: bool, shared: np.ndarray | None = None
     ) -> np.ndarray:
-        table, results = FieldTable(self.system, timeline), self._needed_results()
+        table, results = Profiles(self.system, timeline), self._needed_results()
         check_starts(table, blanks=False)
         if results is None:
             sizes = scaling.sizes_in(self.system, timeline, timeline.readings, **table.extent)
@@ -137,7 +137,7 @@ class PGNNIV(EquationModel):
             )
             rows = predictor(table, results.factor if with_bands else None)
         check_finite(table, rows)
-        values, variance = np.moveaxis(rows[timeline.node_of_row], 2, 0)
+        values, variance = np.moveaxis(rows[timeline.event_of_row], 2, 0)
         return np.array([values, *bands.interval(values, variance)])
 
     def _serve(self, shared: np.ndarray, constants: np.ndarray) -> FieldServer:
@@ -148,7 +148,7 @@ class PGNNIV(EquationModel):
     def _unfitted(self, constants: np.ndarray) -> Predictor:
         grid = np.array([0.0, self.system.description.nodes or 0])
         densities = np.zeros(len(self.system.free), bool)
-        return Predictor(Dynamics(self.system, knots=0), np.zeros(0), constants, grid, densities)
+        return Predictor(Layout(self.system, knots=0), np.zeros(0), constants, grid, densities)
 
     def _timeline_of_array(self, array: Any) -> Timeline:
         raise InputError("Fields need a table with 'time' and 'x'; an array does not say where.")

@@ -3,7 +3,7 @@
 from tfhybrid.equations.description import Description
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.zoo.ode_model import ODEModel
+from tfhybrid.ode.engine import ODEModel
 
 
 @register

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfhybrid.engine.layout import Layout
+from tfhybrid.engine.solution import ODESolution
 from tfhybrid.equations.description import Description
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
+from tfhybrid.ode import paper_recipe
+from tfhybrid.ode.collocation import Collocation
+from tfhybrid.ode.engine import ODEModel
+from tfhybrid.ode.paper_loss import PaperLoss
+from tfhybrid.ode.paper_recipe import RECIPES
 from tfhybrid.training.progress import Progress
 from tfhybrid.training.stop import Iterations
 from tfhybrid.training.trainer import Trainer
-from tfhybrid.zoo import paper_recipe
-from tfhybrid.zoo.collocation import Collocation
-from tfhybrid.zoo.dynamics import Dynamics
-from tfhybrid.zoo.ode_model import ODEModel
-from tfhybrid.zoo.paper_loss import PaperLoss
-from tfhybrid.zoo.paper_recipe import RECIPES
-from tfhybrid.zoo.solution import ODESolution
 
 
 @register
@@ -32,9 +32,9 @@ class UPINN(ODEModel):
     def surrogate(self) -> pd.DataFrame:
         """Return the training rows, with the surrogate's values in place of the readings."""
         results = self._fit_results()
-        values = np.full_like(results.study.timeline.readings, np.nan)
-        values[results.study.node, results.study.output] = results.solution.surrogate
-        return results.study.table_with(values)
+        values = np.full_like(results.data.timeline.readings, np.nan)
+        values[results.data.event, results.data.output] = results.solution.surrogate
+        return results.data.table_with(values)
 
     @staticmethod
     def _built_from(description: Description) -> Description:
@@ -66,9 +66,9 @@ class UPINN(ODEModel):
             return paper_recipe.MAX_ITERATIONS
         return super()._default_iterations(optimizer)
 
-    def _analysed(self, solution: ODESolution) -> tuple[Dynamics, ODESolution]:
+    def _analysed(self, solution: ODESolution) -> tuple[Layout, ODESolution]:
         if not self._recipe():
             return super()._analysed(solution)
         # A posterior over all of 8 x 128 units would take 100 GB.
-        dynamics, shared, constants = self.dynamics.last_layers(solution.shared, solution.constants)
-        return dynamics, dataclasses.replace(solution, shared=shared, constants=constants)
+        layout, shared, constants = self.layout.last_layers(solution.shared, solution.constants)
+        return layout, dataclasses.replace(solution, shared=shared, constants=constants)

@@ -9,7 +9,7 @@ import pytest
 from problems import drug_names, screen_model
 
 from tfhybrid import InputError
-from tfhybrid.analysis.ranking import Choices
+from tfhybrid.inference.ranking import Choices
 from tfhybrid.zoo import drug_combinations
 from tfhybrid.zoo.drug_combinations import simulate
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tfhybrid import InputError, zoo
+from tfhybrid.fields import paper_recipe, sharpening
 from tfhybrid.zoo import go_or_grow
-from tfhybrid.zoo.fields import paper_recipe, sharpening
 
 OXYGEN = np.linspace(0, 5, 201)
 WALLS = [(0, 0), (0, 1), (2, 0), (3, 3), (5, 0), (5, 5)]

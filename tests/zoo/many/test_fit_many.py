@@ -4,8 +4,8 @@ import pytest
 from problems import HOURS, drug_action_model, free, logistic, logistic_model, logistic_table
 
 from tfhybrid import InputError, fit_many, zoo
+from tfhybrid.workflows.many import fitting
 from tfhybrid.zoo import drug_action
-from tfhybrid.zoo.many import fitting
 
 RATES = {"slow": 0.02, "µ": 0.03, "fast": 0.05, "=cmd": 0.04}
 CELLS = np.linspace(0.1, 0.9, 5)
@@ -155,8 +155,8 @@ def test_a_checkpoint_spares_what_is_done(tmp_path, monkeypatch):
     table, path, begun = screen(), tmp_path / "fits", []
     fit_many(logistic_model(), table.query("drug != 'fast'"), "drug", checkpoint=path, verbose=0)
     path.write_bytes(path.read_bytes()[:-20])
-    study = fitting.ODEStudy
-    monkeypatch.setattr(fitting, "ODEStudy", lambda *given: begun.append(1) or study(*given))
+    study = fitting.ODEMeasurements
+    monkeypatch.setattr(fitting, "ODEMeasurements", lambda *given: begun.append(1) or study(*given))
     for model, total in ((logistic_model(), 2), (logistic_model(), 2), (logistic_model(seed=1), 6)):
         fits = fit_many(model, table, "drug", checkpoint=path, verbose=0)
         assert (len(begun), rates(fits)) == (total, pytest.approx(RATES, rel=1e-5))

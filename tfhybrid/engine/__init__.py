@@ -1,0 +1,1 @@
+"""The interface of an engine, and what those of equations share."""

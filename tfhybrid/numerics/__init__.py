@@ -1,0 +1,1 @@
+"""Integrators, stencils and small networks: tensor functions that know no model."""

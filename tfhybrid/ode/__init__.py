@@ -1,0 +1,1 @@
+"""The engine of ordinary differential equations."""

@@ -1,0 +1,1 @@
+"""`.keras` files and SavedModels."""

@@ -1,0 +1,1 @@
+"""SciPy's versions of the presets."""

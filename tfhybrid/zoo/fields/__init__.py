@@ -1,1 +1,0 @@
-"""The parts of `PGNNIV`: fitting and predicting fields along one dimension."""
