@@ -157,3 +157,9 @@ def test_fit_by_a_column(folder):
     assert pd.read_csv(io.StringIO(result.stdout))["N"][30] == pytest.approx(
         logistic(120, rate=0.05), 1e-3
     )
+    # A later run's groups replace these, and other files stay.
+    (folder / "out/models/mine.keras").touch()
+    pd.read_csv("data.csv", dtype=str).query("drug == '1.1'").to_csv("data.csv", index=False)
+    CliRunner().invoke(app, ["fit", "model.toml", "data.csv", "--out", "out", "--by", "drug"])
+    left = {f"models/{path.name}" for path in (folder / "out/models").iterdir()}
+    assert left == {"models/mine.keras", groups["model"]["1.1"]}

@@ -49,7 +49,7 @@ def saturating(x):
     return x / (1 + x)
 
 
-GRID, FIELDS = (5, 1), (5, 2)
+GRID, FIELDS, TIMES = (5, 1), (5, 2), (6,)
 HEUN = {"a": [[0, 0], [1, 0]], "b": [0.5, 0.5]}
 # The class, its arguments given a dtype, and the shapes of its inputs.
 CASES = {
@@ -72,6 +72,7 @@ CASES = {
     "surrogate": (layers.Surrogate, lambda d: (2, [4], 0.0, [3.0, 4.0]), [2]),
     "rhs": (layers.RightHandSide, rhs, [1, 2, 1]),
     "residual": (layers.ODEResidual, lambda d: (layers.Surrogate(2, dtype=d), rhs(d)), [1, 1]),
+    "solve": (layers.ODESolve, lambda d: (rhs(d, network(d, 1)),), [TIMES, 2, 1]),
     "table": (layers.RungeKuttaStep, lambda d: (rhs(d, network(d, 1)),), [1, 2, 1, 1]),
 }
 
@@ -116,7 +117,10 @@ def built(case, dtype):
     layer = given if isinstance(given, kind) else kind(*given, dtype=dtype)
     rng, shapes = np.random.default_rng(0), [tuple(np.ravel(width).tolist()) for width in widths]
     parts = [rng.uniform(0.1, 0.4, (4, np.prod(shape))) for shape in shapes]
-    parts = [4 * x.cumsum(axis=1) if s == GRID else x for x, s in zip(parts, shapes, strict=True)]
+    parts = [
+        {GRID: 4 * x.cumsum(1), TIMES: x.cumsum(1)}.get(s, x)
+        for x, s in zip(parts, shapes, strict=True)
+    ]
     x, apart = tf.constant(np.hstack(parts), dtype), Apart(shapes, dtype=dtype)
     symbol = keras.Input(x.shape[1:], dtype=dtype)
     models = [

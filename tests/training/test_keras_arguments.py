@@ -179,3 +179,15 @@ def test_what_cannot_be_honoured_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         model.fit(**{"x": logistic_table()} | arguments)
     assert model.stop_reason is None
+
+
+@pytest.mark.parametrize("optimizer", [None, "adam"])
+def test_the_learning_rate_can_be_reduced_on_a_plateau(optimizer):
+    model = logistic_model()
+    if optimizer:
+        model.compile(optimizer, loss=keras.losses.MeanSquaredError())
+    reduce = keras.callbacks.ReduceLROnPlateau("loss", patience=1, min_delta=1e30)
+    history = model.fit(logistic_table(500), epochs=4, callbacks=[reduce], verbose=0).history
+    assert history["learning_rate"][-1] < history["learning_rate"][0]
+    with pytest.raises(InputError, match="loss"):
+        model.compile(loss=keras.losses.MeanAbsoluteError())

@@ -1,3 +1,4 @@
+import errno
 import pickle
 import subprocess
 import sys
@@ -153,14 +154,14 @@ def test_weighted_readings_of_format_3_still_open():
     assert model.estimates().loc["k", "value"] == pytest.approx(16.8 / 16, rel=1e-4)
 
 
-EVERY_FIT = "format record checksum shared local constants variances aside"
+EVERY_FIT = "format record checksum shared local constants variances aside trained frozen"
 
 
 def stored_keys(model, folder):
     model.save_weights(folder / "model.weights.h5")
     with h5py.File(folder / "model.weights.h5") as file:
         return set(file["vars"]), {
-            k: set(v["vars"]) for k, v in file["layers"].items() if v["vars"]
+            k: set(v["vars"]) for k, v in file["layers"].items() if len(v["vars"])
         }
 
 
@@ -172,3 +173,52 @@ def test_the_stored_keys_are_those_of_format_3(tmp_path):
     assert of_layers == {name: {"0", "1", "checksum"} for name in ("parameter", "parameter_1")}
     fields = load_model(Path(__file__).with_name("format_2_fields.keras"))
     assert stored_keys(fields, tmp_path)[0] == {*EVERY_FIT.split(), "nodes", "stops", "points"}
+
+
+def test_a_folder_in_the_place_of_an_archive(tmp_path):
+    model = logistic_model()
+    model.fit(logistic_table(500), verbose=0)
+    for _ in range(2):
+        model.save(tmp_path / "folder", zipped=False)
+    for load in (load_model, keras.saving.load_model):
+        pd.testing.assert_frame_equal(load(tmp_path / "folder").estimates(), model.estimates())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_full_disk_leaves_the_good_files(tmp_path, monkeypatch):
+    model = UDE({"y": "-y"})
+    writes = [
+        lambda: model.save(tmp_path / "model.keras"),
+        lambda: model.save(tmp_path / "folder", zipped=False),
+        lambda: model.save_weights(tmp_path / "model.weights.h5"),
+    ]
+    for write in writes:
+        write()
+    good = contents(tmp_path)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(storage, "stored", full)
+    for write in writes:
+        with pytest.raises(OSError, match="No space"):
+            write()
+    assert contents(tmp_path) == good
+
+
+def test_a_process_that_is_killed_while_saving_leaves_the_good_file(tmp_path):
+    logistic_model().save(path := tmp_path / "model.keras")
+    path.chmod(0o600)
+    good = path.read_bytes()
+    with pytest.raises(subprocess.CalledProcessError):
+        in_new_process(
+            "import os, tfhybrid; tfhybrid.saving.storage.stored = lambda _: os._exit(9)\n"
+            "tfhybrid.zoo.UDE({'y': '-y'}).save('model.keras')",
+            tmp_path,
+        )
+    assert path.read_bytes() == good
+    logistic_model().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

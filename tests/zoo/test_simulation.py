@@ -56,7 +56,9 @@ def test_gradients_across_events():
         initial={"u": 1},
     )
     table = pd.DataFrame(np.eye(5, 4), columns=list("ijkm")).assign(time=range(5))
-    plan = Lanes(model.dynamics, build_timeline(table, model.system.schema), *np.zeros((2, 1, 0)))
+    plan = Lanes(
+        model.engine.layout, build_timeline(table, model.system.schema), *np.zeros((2, 1, 0))
+    )
     constants = np.append([layer.anchor.numpy() for layer in model.parameters], 1.0)
     rows, _ = plan.run(np.zeros(4), constants, plan.picks(np.array([[4]]), 0), stiff=False)
     _, reach, shift = constants[:-1].reshape(4, 3).T

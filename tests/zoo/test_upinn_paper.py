@@ -7,8 +7,9 @@ import tensorflow as tf
 from problems import drug_action_model, kinds
 
 from tfhybrid import InputError, zoo
+from tfhybrid.equations.dual import Dual
 from tfhybrid.layers import Surrogate
-from tfhybrid.layers.ode_residual import with_time_derivative
+from tfhybrid.layers.ode_residual import _with_time_derivative
 from tfhybrid.ode import paper_recipe
 from tfhybrid.zoo import dose_response, drug_action, net_proliferation
 
@@ -55,7 +56,7 @@ def test_a_rate_of_cells_and_time_stays_stable_beside_its_one_curve(kind):
 def test_each_preset_has_its_own_recipe(preset, width, steps):
     model = zoo.from_preset(preset, recipe="paper")
     assert model.terms[0].network.units == (width,) * 8
-    assert sum(count for count, _ in model._recipe().stages) == steps
+    assert sum(count for count, _ in model.engine.recipe().stages) == steps
     with pytest.raises(InputError, match="UPINN"):
         zoo.from_preset(preset, recipe="paper", model="UDE")
 
@@ -86,7 +87,7 @@ def test_the_widest_recipe_has_intervals_and_survives_saving(tmp_path):
 
 def test_adam_ends_once_the_cost_is_low_enough(monkeypatch):
     shorten(monkeypatch, "3.4", units=(8,), enough=0.05)
-    monkeypatch.setattr(paper_recipe.gradient_methods, "lbfgs", lambda _: lambda _: [])
+    monkeypatch.setattr(paper_recipe.gradient_methods, "lbfgs", lambda _: lambda *_: [])
     model = zoo.from_preset("net_proliferation", recipe="paper")
     history = model.fit(net_proliferation.simulate(0.03, scaled=True), verbose=0)
     assert 1 < len(history.epoch) < 1500
@@ -96,8 +97,10 @@ def test_adam_ends_once_the_cost_is_low_enough(monkeypatch):
 def test_the_forward_slopes_are_those_of_the_tapes():
     surrogate = Surrogate(2, (5, 4), low=[1, 0], high=[9, 50], scale=[3, 7], seed=0)
     points = np.random.default_rng(0).uniform(1, 9, (6, 2))
-    expected = with_time_derivative(
+    expected = _with_time_derivative(
         lambda t: surrogate(tf.concat([t, points[:, 1:]], 1)), tf.constant(points[:, :1])
     )
-    found = surrogate.with_slopes([v.value for v in surrogate.trainable_variables], points)
+    weights = [v.value for v in surrogate.trainable_variables]
+    curve = surrogate(inputs=Dual(tf.constant(points), np.eye(1, 2)), weights=weights)
+    found = curve.value, curve.tangent
     np.testing.assert_allclose(found, expected, rtol=1e-10)

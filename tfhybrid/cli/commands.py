@@ -14,8 +14,8 @@ from tfhybrid import load_model, zoo
 from tfhybrid.cli import screen
 from tfhybrid.cli.schedule_file import ScheduleFile
 from tfhybrid.data.files import as_table, read_table
+from tfhybrid.data.writing import as_csv, staged, write_tables
 from tfhybrid.errors import InputError, listing, suggest
-from tfhybrid.report.files import as_csv, staged, write_tables
 from tfhybrid.zoo import drug_action
 from tfhybrid.zoo.equation_model import EquationModel
 from tfhybrid.zoo.model_files import read_toml
@@ -34,7 +34,10 @@ def fit(
     many: dict[str, Any],
 ) -> None:
     model = _built(source)
-    sources = [data, *filter(Path.is_file, map(Path, [source, model._options().plate_map or ""]))]
+    sources = [
+        data,
+        *filter(Path.is_file, map(Path, [source, model.engine.options.plate_map or ""])),
+    ]
     if many["by"]:
         _refuse_overwriting(sources, out, *screen.FILES)
         screen.fit(model, data, out, max_iterations=max_iterations, verbose=int(not quiet), **many)
@@ -60,7 +63,7 @@ def fit(
 def simulate(path: Path, table: Path) -> None:
     model = _loaded(path)
     # A new table may name its doses' compartments as the fitted one did.
-    table = read_table(table, compartments=model._options().compartments)
+    table = read_table(table, compartments=model.engine.options.compartments)
     with _warnings():
         if isinstance(model, EquationModel):
             predicted = model.simulate(table, skip_empty=True)
@@ -71,7 +74,7 @@ def simulate(path: Path, table: Path) -> None:
 
 
 def inspect(data: Path, source: str | None) -> None:
-    table = as_table(data, _built(source)._options() if source else None)
+    table = as_table(data, _built(source).engine.options if source else None)
     print(f"{table.attrs['kind']}: {len(table):,} rows.", *table.attrs["notes"], "", sep="\n")
     rows = []
     for name, column in table.items():

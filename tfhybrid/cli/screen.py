@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid import fit_many
+from tfhybrid.data.writing import staged, write_tables
 from tfhybrid.errors import InputError
-from tfhybrid.report.files import staged, write_tables
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo.equation_model import EquationModel
 
@@ -22,7 +22,7 @@ _OWN_COLUMNS = (
     *("status", "loss", "log_evidence", "message", "findings", "model"),
     *("name", "value", "lower", "upper", "argument", "supported"),
 )
-_TERM_POINTS, _LONGEST_NAME = 21, 40
+_TERM_POINTS, _LONGEST_NAME, _DIGITS = 21, 40, 10
 
 
 def fit(model: Any, data: Path, out: Path, scheduler: str | None, **options: Any) -> None:
@@ -58,6 +58,10 @@ def fit(model: Any, data: Path, out: Path, scheduler: str | None, **options: Any
             results[name] = results[name].reset_index()
         results["fitted"] = _with_labels(results["fitted"], options["control"] is not None)
         write_tables(folder, results)
+    kept = set(groups["model"])
+    for path in (out / "models").glob(f"*-{'[0-9a-f]' * _DIGITS}.keras"):
+        if f"models/{path.name}" not in kept:
+            path.unlink()  # of an earlier run, whose tables are gone
     for column, what in (("message", "failed"), ("findings", "had findings")):
         if count := (groups[column] != "").sum():
             print(f"{count} of {len(groups)} groups {what}: see groups.csv.", file=sys.stderr)
@@ -104,4 +108,4 @@ def _with_labels(fitted: pd.DataFrame, shared_rows: bool) -> pd.DataFrame:
 def _file_name(label: Hashable) -> str:
     """Return a name that is safe on any file system, and that no other label has."""
     plain = re.sub(r"[^A-Za-z0-9]+", "-", str(label)).strip("-")[:_LONGEST_NAME]
-    return f"{plain or 'group'}-{hashlib.sha256(repr(label).encode()).hexdigest()[:10]}"
+    return f"{plain or 'group'}-{hashlib.sha256(repr(label).encode()).hexdigest()[:_DIGITS]}"

@@ -92,7 +92,7 @@ class Hybrid(Learner):
     def _from_summary(self, summary: Summary) -> tf.Tensor:
         value, rules = self._rules.apply(summary)
         if self._higher.any():
-            value = self._network(Correction.inputs_of(summary, value, rules))
+            value = self.network(Correction.inputs_of(summary, value, rules))
         return tf.maximum(value[:, 0], self._floor)
 
     def _summary(self, doses: np.ndarray) -> Summary:

@@ -11,7 +11,8 @@ import tensorflow as tf
 from tfhybrid.combinations import networks
 from tfhybrid.combinations.dose_axes import DoseAxes
 from tfhybrid.data.wells import ResponseScale
-from tfhybrid.training.network_problem import NetworkProblem, assign, flatten
+from tfhybrid.numerics.vectors import assign, flatten
+from tfhybrid.training.network_problem import NetworkProblem, roles
 from tfhybrid.training.problem import Problem
 
 # Pairs cannot reveal what only three drugs do. Each drug beyond two is given this doubt in the log.
@@ -47,7 +48,8 @@ class Learner(abc.ABC):
 
     def __init__(self, network: keras.Model, axes: DoseAxes, screen: Screen) -> None:
         self.network, self.axes, self.screen = network, axes, screen
-        self._variances = np.zeros(0)
+        kind: Any = type(network)
+        self._twin, self._variances = networks.twin(kind, len(axes.count)), np.zeros(0)
         self._solved: NetworkProblem | None = None
 
     @abc.abstractmethod
@@ -71,7 +73,7 @@ class Learner(abc.ABC):
         """Return the network's problem, at its starting variances."""
 
     def adopt(self, problem: Problem) -> None:
-        assign(self.network.trainable_variables, np.asarray(problem.point))
+        assign(roles(self.network, self._twin)[0], np.asarray(problem.point))
         self._variances, self._solved = problem.variances, None
 
     def arrays(self) -> list[np.ndarray]:
@@ -109,23 +111,14 @@ class Learner(abc.ABC):
             doses if values is None else values, min(1 + size // _BATCH, len(doses))
         )
 
-    def _network(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Run the network with its weights as constants, so that an exported graph has no state."""
-        with tf.init_scope():
-            groups = self.network.trainable_variables, self.network.non_trainable_variables
-            values = [[variable.numpy() for variable in group] for group in groups]
-        return self.network.stateless_call(*values, inputs)[0]
-
     def _problem(
         self, inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray
     ) -> NetworkProblem:
-        kind: Any = type(self.network)
-        twin = networks.twin(kind, len(self.axes.count))
-        return NetworkProblem(self.network, inputs, targets[:, None], weights[:, None], twin)
+        return NetworkProblem(self.network, inputs, targets[:, None], weights[:, None], self._twin)
 
     def _network_problem(self) -> NetworkProblem:
         """Return the network's problem at its present weights, which Keras may have replaced."""
-        weights = flatten(self.network.trainable_variables)
+        weights = flatten(roles(self.network, self._twin)[0])
         if self._solved is None or not np.array_equal(self._solved.point, weights):
             self._solved = self._posed()
             if self._variances.size:

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfhybrid.combinations.pair_problem import CUSHION
 from tfhybrid.combinations.rules import RULES, Summary, beyond_pairs
+from tfhybrid.layers.base import Checksummed
 from tfhybrid.layers.bayesian_dense import BayesianDense
-from tfhybrid.layers.checksum import Checksummed
 
 _UNITS = 32
 # Where the standard deviation of the rules' weights starts.

@@ -17,7 +17,7 @@ class Plain(Learner):
         yield self._network_problem()
 
     def mean(self, doses: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self._network(doses / self.axes.highest)[:, 0])
+        return tf.exp(self.network(doses / self.axes.highest)[:, 0])
 
     def report(self) -> tuple[float, float]:
         problem = self._network_problem()

@@ -10,9 +10,10 @@ from tfhybrid.combinations.goals import Goal
 from tfhybrid.combinations.learner import Learner
 from tfhybrid.data.wells import Wells
 from tfhybrid.errors import InputError, listing
-from tfhybrid.inference import bands, diagnosis, forms, laws, textbook
+from tfhybrid.inference import diagnosis, forms, laws, textbook
 from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.inference.forms import Candidates, Form
+from tfhybrid.inference.predictive import interval
 from tfhybrid.inference.screening import Curve
 
 # A miss is a poor fit if it is this many times the scatter of replicates, and this share of the
@@ -25,7 +26,7 @@ def predicted(learner: Learner, doses: np.ndarray) -> pd.DataFrame:
     """Return `value`, `lower` and `upper`. Neither end is below 0 unless some reading was."""
     scale, (mean, variance) = learner.screen.scale, learner.moments(doses)
     value = scale.response(mean)
-    ends = bands.interval(value, variance * scale.slope(mean) ** 2)
+    ends = interval(value, variance * scale.slope(mean) ** 2)[1:]
     if not scale.additive:
         limits = scale.response(np.array([min(learner.screen.fractions.min(), 0), np.inf]))
         ends = np.clip(ends, *np.sort(limits))
@@ -45,7 +46,7 @@ def estimates(learner: Learner, drugs: Sequence[str]) -> pd.DataFrame:
         if len(doses):
             value, variance = Goal(by, learner, None, False).moments(doses)
             names = [f"{by} of {name}" for name in names_of(drugs, doses)]
-            columns = np.column_stack([value, *bands.interval(value, variance)])
+            columns = interval(value, variance).T
             parts.append(pd.DataFrame(columns, names, ["value", "lower", "upper"]))
     return pd.concat(parts)
 

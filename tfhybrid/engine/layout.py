@@ -1,4 +1,4 @@
-"""A system's expressions as functions of its unknowns, with their derivatives.
+"""A model's weights as the vectors that compiled programs take.
 
 The shared unknowns are the hidden terms' kernels, then the fitted parameters' free weights. An
 experiment's local ones are the initial values that are fitted, then its departures from the
@@ -8,69 +8,120 @@ with the same equations.
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual, entries
-from tfhybrid.equations.evaluation import Scope, Term
 from tfhybrid.equations.system import System
-from tfhybrid.equations.tree import Tree
-from tfhybrid.layers.parameter import bounded, count_bounds
-from tfhybrid.numerics.formula_term import FormulaFunction, FormulaNetwork
-from tfhybrid.numerics.term_function import TermFunction
+from tfhybrid.errors import InputError
+from tfhybrid.layers.ode_solve import ODESolve
+from tfhybrid.layers.parameter import count_bounds
+from tfhybrid.numerics.formula_term import FormulaNetwork
+from tfhybrid.numerics.layer_term import LayerNetwork
 from tfhybrid.numerics.term_network import TermNetwork
+from tfhybrid.numerics.vectors import assign
+
+_UNCOMPILED = {"seed", "start", "noise", "recipe", "paper_section", "table"}
+_UNCOMPILED |= {"domain", "training", "beta", "nodes"}
 
 
 class Layout:
-    """The layout of a system's unknowns. Two are equal if they compile to the same programs.
+    """A model's layers, and where their weights lie. Equal layouts compile to the same programs.
 
     Args:
+        solver, residual: The layers that the programs call.
+        trained: Whether each of the `variables` is fitted; by default, whether it is trainable.
         inner: Whether the inner layers of adaptive terms are unknowns, or part of the constants.
         knots: How many unknowns each fitted start has: 1 for a number, or those of a profile.
         formulas: What stands in for some terms' networks.
+        system: The solver's, or the same with other guesses.
+
+    Attributes:
+        layers, begins: Each term's and each fitted parameter's layer, and its first unknown.
+        frozen: The names of those that have nothing to train.
     """
 
     def __init__(
         self,
-        system: System,
+        solver: ODESolve,
+        residual: Any = None,
+        trained: Sequence[bool] | None = None,
         inner: bool = True,
         knots: int = 1,
         formulas: Mapping[str, FormulaNetwork] | None = None,
+        system: System | None = None,
     ) -> None:
-        self.system, self.inner, self.knots = system, inner, knots
-        hidden = system.description.hidden
+        rhs: Any = solver.rhs
+        self.system = system = system or rhs.system
+        self.solver, self.residual, self.rhs, self.layers = solver, residual, rhs, rhs.unknowns()
+        if functions := [
+            k for k, layer in self.layers.items() if not isinstance(layer, keras.Layer)
+        ]:
+            raise InputError(
+                f"hidden.{functions[0]} must be a Keras layer, or a dict of constraints."
+            )
+        self.variables = [weight for layer in self.layers.values() for weight in layer.weights]
+        if trained is None:
+            trained = [weight.trainable for weight in self.variables]
+        self.trained, self.inner, self.knots = tuple(map(bool, trained)), inner, knots
+        flags = iter(self.trained)
+        moves = {name: [next(flags) for _ in layer.weights] for name, layer in self.layers.items()}
+        self.frozen = {name for name, own in moves.items() if not any(own)}
         self.networks: dict[str, Any] = {
-            name: TermNetwork(spec, system.arity[name], inner, sharp=system.spatial)
-            for name, spec in hidden.items()
+            name: LayerNetwork(self.layers[name], system.arity[name], moves[name])
+            if name in rhs.own
+            else TermNetwork(spec, system.arity[name], inner, rhs.term_type.nodal)
+            for name, spec in system.description.hidden.items()
         }
         self.networks |= formulas or {}
-        self.kernel_sizes = [n.size for n in self.networks.values()] + [1] * len(system.fitted)
-        self.anchor_sizes = [n.anchor_size for n in self.networks.values()] + [3] * len(
-            system.fitted
-        )
-        self.begins = dict(
-            zip(
-                [*hidden, *system.fitted], np.cumsum([0, *self.kernel_sizes]).tolist(), strict=False
-            )
-        )
-        self.shared = sum(self.kernel_sizes)
+        networks, fitted = self.networks.values(), len(system.fitted)
+        self.kernel_sizes = [network.size for network in networks] + [1] * fitted
+        self.anchor_sizes = [network.anchor_size for network in networks] + [3] * fitted
+        ends = np.cumsum([0, *self.kernel_sizes]).tolist()
+        self.begins, self.shared = dict(zip(self.layers, ends, strict=False)), ends[-1]
         self.starts = knots * len(system.free)
         self.local = self.starts + len(system.varying)
         self.constants = sum(self.anchor_sizes) + len(system.known) + len(system.states)
-        uncompiled = {"seed", "start", "noise", "recipe", "paper_section", "table"}
-        uncompiled |= {"domain", "training", "beta", "nodes"}
-        structure = system.description.model_dump(exclude=uncompiled)
+        structure = system.description.model_dump(exclude=_UNCOMPILED)
         structure["parameters"] = [
             list(system.known),
             {k: [count_bounds(spec), spec.per_experiment] for k, spec in system.fitted.items()},
         ]
-        self._key = (
-            json.dumps([structure, inner, self.starts, system.spatial]),
-            tuple((formulas or {}).items()),
-        )
+        own = [(id(self.layers[name]), moves[name]) for name in sorted(rhs.own)]
+        key = [structure, inner, self.starts, own, getattr(residual, "beta", None)]
+        self._key = json.dumps(key), tuple((formulas or {}).items())
+
+    def but(self, **changes: Any) -> "Layout":
+        same = {name: getattr(self, name) for name in ("trained", "inner", "knots", "system")}
+        return Layout(self.solver, self.residual, **same | changes)
+
+    def assign(self, shared: np.ndarray, constants: np.ndarray) -> None:
+        """Give the layers these weights."""
+        kernels = np.split(shared, np.cumsum(self.kernel_sizes, dtype=int))
+        for (name, anchor), kernel in zip(self.anchors(constants).items(), kernels, strict=False):
+            values = np.append(kernel, anchor)
+            if name in self.rhs.own:
+                values = anchor.copy()
+                values[self.networks[name].moving] += kernel
+            assign(self.layers[name].weights, values)
+
+    def read(self, constants: np.ndarray, xp: Any = np) -> tuple[Any, Any]:
+        """Undo `assign`, given the constants of before. In a graph, `xp` is `GRAPH`."""
+        kernels, anchors = [np.zeros(0)], []
+        for name, before in self.anchors(constants).items():
+            weights = [xp.ravel(weight.value) for weight in self.layers[name].weights]
+            if name in self.rhs.own:
+                moving, now = self.networks[name].moving, xp.concatenate([*weights, before[-1:]])
+                weights = [
+                    xp.take(now - before, moving),
+                    xp.where(~np.isin(range(len(before)), moving), now, before),
+                ]
+            kernels.append(weights[0])
+            anchors.append(weights[1])
+        rest = constants[sum(self.anchor_sizes) :]
+        return xp.concatenate(kernels), xp.concatenate([*anchors, rest])
 
     def anchors(self, constants: np.ndarray) -> dict[str, np.ndarray]:
         """Return a view of each term's and each fitted parameter's anchor."""
@@ -81,7 +132,7 @@ class Layout:
         self, shared: np.ndarray, constants: np.ndarray
     ) -> tuple["Layout", np.ndarray, np.ndarray]:
         """Return the same functions with the terms' inner weights moved into the constants."""
-        outer, constants = Layout(self.system, False, self.knots), constants.copy()
+        outer, constants = self.but(inner=False), constants.copy()
         anchors, kept = self.anchors(constants), np.ones(self.shared, bool)
         for name, network in self.networks.items():
             inner = np.arange(outer.networks[name].size, network.size)
@@ -94,122 +145,3 @@ class Layout:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Layout) and self._key == other._key
-
-
-class Equations:
-    """The expressions at given shared unknowns.
-
-    `shared` and `constants` are vectors, or have a row for each of the batch.
-
-    Args:
-        constants: The layers' anchors, then the known parameters, then the states' sizes.
-        width: The number of derivatives to carry: in the shared and the local unknowns, then in
-            any further ones of the caller's; or 0 for none.
-        precision: Of the hidden terms.
-    """
-
-    def __init__(
-        self,
-        layout: Layout,
-        shared: tf.Tensor,
-        constants: tf.Tensor,
-        width: int,
-        precision: tf.DType = tf.float64,
-    ) -> None:
-        self.layout, self.system, self.width = layout, layout.system, width
-        system = self.system
-        names = list(layout.begins)
-        sizes = [*layout.anchor_sizes, len(system.known), len(system.states)]
-        *anchors, known, self.sizes = tf.split(constants, sizes, axis=-1)
-        kernels = tf.split(shared, layout.kernel_sizes, axis=-1) if names else []
-        self._weights = dict(zip(names, zip(kernels, anchors, strict=True), strict=True))
-        self._known = dict(zip(system.known, map(Dual, entries(known)), strict=True))
-        self.terms = {}
-        for name, network in layout.networks.items():
-            begin = layout.begins[name]
-            place = (1 + begin, width - begin - network.size) if width else None
-            kernel, anchor = (tf.cast(part, precision) for part in self._weights[name])
-            kind = FormulaFunction if isinstance(network, FormulaNetwork) else TermFunction
-            self.terms[name] = _in_precision(kind(network, kernel, anchor, place), precision)
-
-    def unknown(self, value: tf.Tensor, *columns: int) -> Dual:
-        """Return a value whose derivative is 1 in the given unknowns."""
-        if not self.width:
-            return Dual(value)
-        return Dual(value, tf.constant(np.isin(np.arange(-1, self.width), columns) * 1.0))
-
-    def parameters(self, departures: Sequence[tf.Tensor]) -> dict[str, Dual]:
-        """Return all parameters, given a column `[batch, 1]` for each `per_experiment` one."""
-        system, values = self.system, dict(self._known)
-        for name, spec in system.fitted.items():
-            (weight, anchor), columns = self._weights[name], [self.layout.begins[name]]
-            if spec.per_experiment:
-                index = system.varying.index(name)
-                weight = weight + departures[index]
-                columns.append(self.layout.shared + self.layout.starts + index)
-            values[name] = self.unknown(weight, *columns).through(
-                lambda w, anchor=anchor, spec=spec: bounded(w, anchor, count_bounds(spec))  # type: ignore[misc]
-            )
-        return values
-
-    def driven(self, time: tf.Tensor, inputs: tf.Tensor) -> dict[str, Dual]:
-        """Return the variables for time `[batch, 1]` and the inputs `[batch, inputs]`."""
-        values = map(Dual, (time, *entries(inputs)))
-        return dict(zip(("t", *self.system.inputs), values, strict=True))
-
-    def scope(self, variables: Mapping[str, Dual]) -> Scope:
-        return Scope(variables, self.terms)
-
-    def initial(
-        self,
-        variables: Mapping[str, Dual],
-        values: Sequence[tf.Tensor],
-        sizes: Sequence[tf.Tensor],
-    ) -> list[Dual]:
-        """Return every state at the start. A fitted one is given with its derivative's size."""
-        scope = self.scope(variables)
-        for index, state in enumerate(self.system.free):
-            seed = self.unknown(values[index], self.layout.shared + index)
-            scope.variables[state] = Dual(
-                seed.value, sizes[index] * seed.tangent if self.width else None
-            )
-        for state, tree in self.system.initial.items():
-            scope.variables[state] = scope(tree)
-        return [scope.variables[state] for state in self.system.states]
-
-    def evaluate(
-        self, trees: Mapping[str, Tree], variables: Mapping[str, Dual], state: tf.Tensor
-    ) -> tf.Tensor:
-        """Evaluate expressions at a packed state, and pack them."""
-        states = dict(zip(self.system.states, unpack(state), strict=True))
-        scope = self.scope({**variables, **states})
-        return pack([scope(tree) for tree in trees.values()], state)
-
-    def outputs(self, variables: Mapping[str, Dual], state: tf.Tensor) -> tf.Tensor:
-        """Return a packed state followed by the observed columns."""
-        if not self.system.observed:
-            return state
-        return tf.concat([state, self.evaluate(self.system.observed, variables, state)], axis=1)
-
-
-def _in_precision(term: Term, precision: tf.DType) -> Callable[[list[Dual]], Dual]:
-    return lambda arguments: term([x.cast(precision) for x in arguments]).cast(tf.float64)
-
-
-def unpack(packed: tf.Tensor) -> list[Dual]:
-    """Take `[batch, count, 1 + width]`, values first, apart.
-
-    A tangent keeps the value's column, which `pack` overwrites: slicing it off and joining it on
-    again would stop XLA from vectorising.
-    """
-    rows = tf.unstack(packed, axis=1)
-    return [Dual(row) if packed.shape[2] == 1 else Dual(row[:, :1], row) for row in rows]
-
-
-def pack(duals: Sequence[Dual], like: tf.Tensor) -> tf.Tensor:
-    """Return `[batch, count, 1 + width]`, with the batch and the width of the packed `like`."""
-    zero, first = tf.zeros_like(like[:, 0]), np.arange(like.shape[2]) == 0
-    rows = [
-        tf.where(first, d.value, zero if d.tangent is None else zero + d.tangent) for d in duals
-    ]
-    return tf.stack(rows, axis=1)

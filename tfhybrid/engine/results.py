@@ -1,6 +1,5 @@
 """What a solution says about its terms and parameters."""
 
-import abc
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -10,21 +9,19 @@ import pandas as pd
 import tensorflow as tf
 
 from tfhybrid.data.timeline import Timeline
-from tfhybrid.engine.layout import Equations, Layout
-from tfhybrid.engine.measurements import Measurements
-from tfhybrid.engine.solution import Solution
-from tfhybrid.equations.dual import Dual, entries, with_slope
+from tfhybrid.engine.arguments import arguments
+from tfhybrid.engine.problem import EquationProblem
+from tfhybrid.equations.dual import with_slope
 from tfhybrid.equations.system import System
-from tfhybrid.equations.tree import Name, derivative_order, hidden_calls, names
+from tfhybrid.equations.tree import derivative_order, hidden_calls, names
 from tfhybrid.errors import InputError, suggest
-from tfhybrid.inference import bands, identifiability, residual_checks, support
+from tfhybrid.inference import identifiability, residual_checks, support
 from tfhybrid.inference.calibration import Calibration, calibrate
 from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.inference.linearised import Linearised
+from tfhybrid.inference.predictive import interval
 from tfhybrid.layers.parameter import bounded, count_bounds
-from tfhybrid.ode.sweep import term_rows
 from tfhybrid.training.posterior import Posterior
-from tfhybrid.training.problem import Problem
 
 # A term is judged at these quantiles of its arguments, and is taken to be no smaller than this
 # share of what the equations suggest.
@@ -50,55 +47,31 @@ def term_points(system: System, name: str, arguments: Sequence[Any]) -> np.ndarr
     return np.column_stack([column.ravel() for column in given])
 
 
-class Results(abc.ABC):
-    """The fitted curves, the posterior and the findings of one solution, each computed once."""
+class Results:
+    """The posterior and the findings of a solved problem, each computed once."""
 
-    def __init__(
-        self, layout: Layout, data: Measurements, solution: Solution, problem: Problem
-    ) -> None:
-        self.layout, self.system, self.data = layout, data.system, data
-        self.solution, self.problem = solution, problem
-        self.reached = functools.cache(self._reached)
+    def __init__(self, problem: EquationProblem) -> None:
+        self.layout, self.system, self.data = problem.layout, problem.system, problem.data
+        self.problem, self.solution = problem, problem.solution()
+        self.reached = functools.cache(problem.reached)
         self.forms: dict[str, list[Any]] = {}  # the latest closed forms of each term
-
-    @property
-    @abc.abstractmethod
-    def outputs(self) -> np.ndarray:
-        """The fitted values `[events, outputs]`."""
-
-    @abc.abstractmethod
-    def _reached(self, name: str) -> np.ndarray:
-        """Return the arguments `[rows, arguments]` of a term along the fitted experiments."""
-
-    @abc.abstractmethod
-    def misfits(self) -> list[Finding]:
-        """Return where the fitted values miss the readings."""
-
-    @abc.abstractmethod
-    def reposed(self, layout: Layout, solution: Any) -> Any:
-        """Return the same problem in other unknowns, from a start in those."""
 
     def findings(self) -> list[Finding]:
         """Return what is wrong with a fit that has converged."""
-        found, linear = self.misfits(), self.linearised
+        found, linear = self.problem.misfits(), self.linearised
         if not np.isfinite(linear.residuals).all():
             return found
-        noise = residual_checks.noise_model(linear, self.channels)
+        noise = residual_checks.noise_model(linear, self.problem.channels())
         # With the wrong noise, the experiments with the largest readings would stand out.
         odd = (
             [] if noise else residual_checks.outlying_experiments(linear, self.data.timeline.labels)
         )
         return found + odd + noise + identifiability.findings(linear, self._unknowns())
 
-    @property
-    def channels(self) -> list[str]:
-        """The names of the problem's measured channels."""
-        return self.data.names
-
     def extrapolations(self, timeline: Timeline, outputs: np.ndarray) -> list[str]:
         """Say where a simulation `[rows, outputs]` relies on a term beyond what was fitted."""
         system, said, event = self.system, [], timeline.event_of_row
-        x = [timeline.columns.numbers("x")] if system.spatial else []
+        x = map(timeline.columns.numbers, system.coordinates[1:])
         given = [timeline.time[event], *x, *timeline.inputs[event].T, *outputs.T]
         values = dict(
             zip((*system.coordinates, *system.inputs, *system.states), given, strict=False)
@@ -121,7 +94,9 @@ class Results(abc.ABC):
             # The rows do not show a gradient, nor what a wall or an initial value passes.
             if any(map(derivative_order, trees)) or name in elsewhere:
                 continue
-            points = self.arguments(name, values, np.zeros((len(event), len(system.varying))))
+            points = arguments(
+                system.calls(name), values, lambda: self.problem.at_point().weights()
+            )
             outside = ~support.supported(points, self.reached(name), _OUTSIDE) & np.isfinite(
                 points
             ).all(axis=1)
@@ -133,24 +108,6 @@ class Results(abc.ABC):
                     "which is outside what the fitted experiments reached."
                 )
         return said
-
-    def arguments(
-        self, name: str, values: dict[str, np.ndarray], departures: np.ndarray
-    ) -> np.ndarray:
-        """Return what a term is called with `[calls * rows, arguments]`, given the variables."""
-        bound = functools.cache(
-            lambda: Equations(self.layout, self.solution.shared, self.solution.constants, 0)
-        )
-
-        def evaluate(tree: Any) -> np.ndarray:
-            if isinstance(tree, Name) and tree.name in values:
-                return values[tree.name]
-            variables = {key: Dual(tf.constant(column[:, None])) for key, column in values.items()}
-            scope = bound().scope(bound().parameters(entries(departures)) | variables)
-            return np.broadcast_to(scope(tree).value, (len(departures), 1))[:, 0]
-
-        calls = self.system.calls(name)
-        return np.vstack([np.column_stack([*map(evaluate, call.arguments)]) for call in calls])
 
     def typical_places(self, name: str, quantiles: np.ndarray) -> np.ndarray:
         """Return some of the distinct arguments that a term reached, by their scaled sum."""
@@ -178,14 +135,8 @@ class Results(abc.ABC):
                 gap = abs(value - bound) / abs(guess - bound) if np.isfinite(bound) else np.inf
                 slopes = np.eye(1, layout.shared, begin) * slope / (abs(value) or 1.0)
                 found.append(identifiability.Unknown(name, own, slopes, bound, gap))
-            else:
-                rows = term_rows(
-                    layout,
-                    name,
-                    solution.shared,
-                    solution.constants,
-                    self.typical_places(name, _PLACES),
-                )
+            elif size:
+                rows = self.term_rows(name, self.typical_places(name, _PLACES))
                 size = max(np.sqrt(np.mean(rows[:, 0] ** 2)), _LEAST_SIZE * anchor_of[name][-1])
                 found.append(identifiability.Unknown(name, own, rows[:, 1:] / size))
         return found
@@ -210,11 +161,13 @@ class Results(abc.ABC):
         priors = np.asarray(self.problem.objective.prior)[begin : begin + len(self.system.varying)]
         return self.solution.variances[priors]
 
+    def term_rows(self, name: str, points: np.ndarray) -> np.ndarray:
+        """Return a term and its derivatives, `[points, 1 + shared]`."""
+        return self.problem.at_point(self.layout.shared).term(name, points)
+
     def term(self, name: str, points: np.ndarray) -> pd.DataFrame:
-        solution = self.solution
-        rows = term_rows(self.layout, name, solution.shared, solution.constants, points)
-        value = rows[:, 0]
-        band = bands.interval(value, bands.shared_variance(rows[:, 1:], self.posterior.shared))
+        rows = self.term_rows(name, points)
+        value, *band = interval(rows[:, 0], np.sum((rows[:, 1:] @ self.posterior.shared.T) ** 2, 1))
         lower, upper = np.clip(band, *self.system.description.hidden[name].bounds)
         supported = support.supported(points, self.reached(name))
         return pd.DataFrame(
@@ -245,14 +198,10 @@ class Results(abc.ABC):
             values[:, 1:].sort(axis=1)
             found[name] = values[0]
             found |= each(name, values[1:]) if spec.per_experiment else {}
-        for state, rows in self._fitted_starts().items():
-            found |= each(state, rows)
+        for index, (state, guess, size) in enumerate(self.problem.starts()):
+            found |= each(state, guess[:, None] + size[:, None] * self._band(layout.shared + index))
         table = np.reshape(list(found.values()), (-1, 3))
         return pd.DataFrame(table, pd.Index(list(found), name="name"), ["value", "lower", "upper"])
-
-    def _fitted_starts(self) -> dict[str, np.ndarray]:
-        """Return the initial values that are numbers, with their intervals, in each experiment."""
-        return {}
 
     def _band(self, *columns: int) -> np.ndarray:
         """Return the sum of some unknowns in each experiment, with its interval."""
@@ -262,4 +211,4 @@ class Results(abc.ABC):
         shared, local = np.split(slopes, [self.layout.shared], axis=2)
         variance = self.posterior.variance(shared, local, np.arange(count))[:, 0, 0]
         value = point[:, columns].sum(axis=1)
-        return np.column_stack([value, *bands.interval(value, np.asarray(variance))])
+        return interval(value, np.asarray(variance)).T

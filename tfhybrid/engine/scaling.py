@@ -1,22 +1,20 @@
 """Scaling a system's unknowns to the user's units, and their priors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfhybrid.data.timeline import Timeline
 from tfhybrid.engine.layout import Layout
-from tfhybrid.engine.measurements import ODEMeasurements
-from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.magnitudes import magnitudes, must_not_vanish
 from tfhybrid.equations.system import System
-from tfhybrid.equations.tree import Name, Tree, names
+from tfhybrid.equations.tree import names
 from tfhybrid.layers.parameter import placement
 from tfhybrid.numerics.formula_term import FormulaNetwork
+from tfhybrid.numerics.layer_term import LayerNetwork
 from tfhybrid.numerics.term_function import TermFunction
-from tfhybrid.numerics.term_network import BANDS, SHARP, TermNetwork
+from tfhybrid.numerics.term_network import BANDS, SHARP
 from tfhybrid.training.problem import Prior, Unknowns
 
 # People watch a system for a few of its time constants.
@@ -34,36 +32,37 @@ _BAND_LIMITS = 1e-5, 1000.0
 # Thousands of events repeat any error of the model. With more freedom than this, a term of fields
 # would chase that error by swinging wherever data are few.
 _FIELD_BAND_LIMITS = 1e-5, 3.0
-# All but flat: a parameter's free weight is a logarithm, and an initial value's is relative.
-_PARAMETER_PRIOR, _INITIAL_PRIOR = Prior.fixed(100.0), Prior.fixed(1e4)
-# A profile moves from its first readings in units of their own scatter.
-_PROFILE_PRIOR = Prior.fixed(1.0)
+# Of each tensor of a user's layer, about its weights before the fit.
+_LAYER_PRIOR = Prior(1.0, 1e-3, 1e3)
+# All but flat: a parameter's free weight is a logarithm.
+_PARAMETER_PRIOR = Prior.fixed(100.0)
 _DEPARTURE_PRIOR = Prior(1.0, 1e-4, 100.0)
 # In scaled units, a slope or a bend that `penalty` concerns is expected to be about this large, as
 # firmly as one reading would say so.
 _ROUGHNESS = 1.0
 
 
-def term_priors(network: TermNetwork | FormulaNetwork, spatial: bool = False) -> list[Prior]:
+def term_priors(network: Any) -> list[Prior]:
     if isinstance(network, FormulaNetwork):
         return [Prior.fixed(1.0)]
+    if isinstance(network, LayerNetwork):
+        return [_LAYER_PRIOR if moves else Prior.fixed(1.0) for moves in network.moves]
     bands = [*BANDS * (1 + network.family.max()), *[SHARP] * bool(network.sharp)]
-    limits = _FIELD_BAND_LIMITS if spatial else _BAND_LIMITS
+    limits = _FIELD_BAND_LIMITS if network.nodal else _BAND_LIMITS
     return [*_TERM_PRIORS, *(Prior(band.prior, *limits) for band in bands)]
 
 
-def unknowns(layout: Layout, experiments: int, frozen: Mapping[str, np.ndarray]) -> Unknowns:
+def unknowns(layout: Layout, experiments: int, start: Prior) -> Unknowns:
     """Return the priors: the parameters', the initial values', the departures', the terms'."""
     system = layout.system
-    start = _PROFILE_PRIOR if system.spatial else _INITIAL_PRIOR
     priors = [_PARAMETER_PRIOR, start, *[_DEPARTURE_PRIOR] * len(system.varying)]
     local = np.append(np.ones(layout.starts, int), 2 + np.arange(len(system.varying)))
     shared = []
     for network in layout.networks.values():
         shared.append(network.groups + len(priors))
-        priors += term_priors(network, system.spatial)
+        priors += term_priors(network)
     shared.append(np.zeros(len(system.fitted), int))
-    movable = np.repeat([name not in frozen for name in layout.begins], layout.kernel_sizes)
+    movable = np.repeat([name not in layout.frozen for name in layout.begins], layout.kernel_sizes)
     return Unknowns(priors, np.concatenate(shared), np.tile(local, (experiments, 1)), movable)
 
 
@@ -116,22 +115,15 @@ def sizes_in(
 
 
 def constants_of(
-    system: System, anchors: list[np.ndarray], state_sizes: np.ndarray | list[float]
+    layout: Layout, anchors: Iterable[np.ndarray], sizes: Mapping[str, float]
 ) -> np.ndarray:
-    """Return the `constants` that `layout.Equations` takes."""
-    return np.concatenate([*anchors, list(system.known.values()), state_sizes])
-
-
-def known_constants(system: System, sizes: Mapping[str, float]) -> np.ndarray:
-    """Return the constants of a system that has nothing to fit."""
-    return constants_of(system, [], [sizes[state] for state in system.states])
+    """Return the `constants` that `Equations` takes."""
+    system = layout.system
+    return np.concatenate([*anchors, [*system.known.values()], [sizes[k] for k in system.states]])
 
 
 def anchored(
-    layout: Layout,
-    sizes: Mapping[str, float],
-    frozen: Mapping[str, np.ndarray],
-    arguments: Callable[[str], np.ndarray],
+    layout: Layout, sizes: Mapping[str, float], arguments: Callable[[str], np.ndarray]
 ) -> np.ndarray:
     """Return the constants, given about what each term is called with, `[rows, arguments]`."""
     system = layout.system
@@ -153,70 +145,5 @@ def anchored(
         )
     for name, spec in system.fitted.items():
         anchors[name] = placement(spec, sizes[name], 1.0 if spec.per_experiment else _LINEAR_WITHIN)
-    anchors |= frozen
-    return constants_of(system, list(anchors.values()), [sizes[s] for s in system.states])
-
-
-class Scaling:
-    """Chooses the layers' anchors for some measurements. Those of `frozen` layers are given."""
-
-    def __init__(
-        self, layout: Layout, data: ODEMeasurements, frozen: Mapping[str, np.ndarray]
-    ) -> None:
-        self.layout, self.system, self.data = layout, data.system, data
-        self._frozen = frozen
-        self.sizes = sizes_in(self.system, data.timeline, data.clean)
-        self.unmeasured = np.isnan(data.states).all(axis=0)
-        in_arguments = {
-            name
-            for term in self.system.arity
-            for call in self.system.calls(term)
-            for name in names(call)
-        }
-        # Only a simulation can tell what values such a term is called with.
-        self.needs_simulation = bool(
-            in_arguments & set(np.array(self.system.states)[self.unmeasured])
-        )
-
-    def states(self, simulated: np.ndarray | None = None) -> np.ndarray:
-        """Return the best idea of the states `[events, states]`: measured, simulated or typical."""
-        states = self.data.states.copy()
-        index = np.arange(len(states))
-        for i, (name, column) in enumerate(zip(self.system.states, states.T, strict=True)):
-            known = ~np.isnan(column)
-            if known.any():
-                column[:] = np.interp(index, index[known], column[known])
-            elif simulated is not None and np.ptp(simulated[:, i]) > 1e-6 * self.sizes[name]:
-                column[:] = simulated[:, i]
-            else:
-                column[:] = np.linspace(0, self.sizes[name], len(index))
-        return states
-
-    def constants(self, states: np.ndarray) -> np.ndarray:
-        return anchored(
-            self.layout, self.sizes, self._frozen, lambda term: self.arguments(term, states)
-        )
-
-    def arguments(self, term: str, states: np.ndarray) -> np.ndarray:
-        """Return about what a term is called with, `[rows, arguments]`."""
-        system, timeline, count = self.system, self.data.timeline, len(states)
-        values = {name: np.full(count, spec.guess) for name, spec in system.fitted.items()}
-        values |= {name: np.full(count, value) for name, value in system.known.items()}
-        columns = (timeline.time, *timeline.inputs.T, *states.T)
-        values |= dict(zip(("t", *system.inputs, *system.states), columns, strict=True))
-
-        def stand_in(name: str) -> Dual:
-            return Dual(tf.constant(np.linspace(0, self.sizes[name], count)))
-
-        def evaluate(tree: Tree) -> np.ndarray:
-            if isinstance(tree, Name):
-                return values[tree.name]
-            variables = {name: Dual(tf.constant(values[name])) for name in names(tree)}
-            terms = {name: lambda _, name=name: stand_in(name) for name in system.arity}
-            return np.broadcast_to(Scope(variables, terms)(tree).value, count)
-
-        rows = np.vstack(
-            [np.column_stack([*map(evaluate, c.arguments)]) for c in system.calls(term)]
-        )
-        finite = rows[np.isfinite(rows).all(axis=1)]
-        return finite if len(finite) else np.zeros((1, rows.shape[1]))
+    anchors |= {k: layout.layers[k].anchor.numpy() for k in layout.frozen - layout.rhs.own}
+    return constants_of(layout, anchors.values(), sizes)

@@ -1,48 +1,36 @@
-"""A model of equations inside a graph, for a SavedModel that needs only TensorFlow."""
+"""A model of equations on tensors, for a call in a graph and for a SavedModel."""
 
-import abc
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.graph_timeline import GraphTimeline, require
-from tfhybrid.engine.layout import Equations, Layout
+from tfhybrid.engine.graph_events import graph_events, require
 from tfhybrid.engine.measurements import direct_outputs
+from tfhybrid.engine.table_engine import VECTOR, Endpoint, Specs
 from tfhybrid.equations.dual import Dual
 from tfhybrid.equations.tree import Name
 from tfhybrid.errors import InputError
-from tfhybrid.saving.endpoints import VECTOR, Endpoint, Specs
 
 _TEXT = ("experiment", "into")
 _DOSES = (), ("amount", "into"), ("amount", "into", "duration")
 
 
-class Server(abc.ABC):
-    """Computes with fixed weights. `measured` are the outputs that `predict` gives."""
+class Server:
+    """Computes with the layers' variables, so that gradients reach those and the columns."""
 
-    def __init__(
-        self, layout: Layout, shared: np.ndarray, constants: np.ndarray, measured: np.ndarray
-    ) -> None:
-        self.layout, self.system = layout, layout.system
-        self._shared, self._constants, self._measured = shared, constants, measured
+    def __init__(self, engine: Any) -> None:
+        self._engine, self.system, self._measured = engine, engine.system, engine.outputs()
         system = self.system
-        self._starts = [
-            system.outputs[next((i for i in own if i in measured), own[0])]
-            for own in (direct_outputs(system, state) for state in system.free)
-        ]
-        self._required = ("time", *system.coordinates[1:], *system.inputs, *self._starts)
-
-    @functools.cached_property
-    def _solve(self) -> Any:
-        """One trace serves every caller, whatever graph that is in."""
-        return tf.function(
-            lambda table: self._outputs(table, GraphTimeline(self.system.schema, table)),
-            autograph=False,
-        ).get_concrete_function(specs((*self._required, "experiment", *_DOSES[-1]), [None]))
+        engine.constants()  # which refuses a model that still needs a fit
+        self._starts = {
+            state: system.outputs[next((i for i in own if i in self._measured), own[0])]
+            for state, own in ((state, direct_outputs(system, state)) for state in system.free)
+        }
+        self._required = ("time", *system.coordinates[1:], *system.inputs, *self._starts.values())
+        self._solve: Callable[..., tf.Tensor] = self._outputs
 
     def predict(self, given: Mapping[str, Any]) -> tf.Tensor:
         """Return `[rows, measured]`. The columns for experiments and doses may be left out."""
@@ -62,47 +50,38 @@ class Server(abc.ABC):
 
     def term(self, name: str, given: Mapping[str, Any]) -> tf.Tensor:
         arguments = [Dual(given[key][:, None]) for key in self._arguments(name)]
-        return self._bound().terms[name](arguments).value[:, 0]
+        return self._engine.layout.rhs.present().terms[name](arguments).value[:, 0]
 
     def rhs(self, given: Mapping[str, Any]) -> tf.Tensor:
         """Return the rates, with the states along the last axis."""
-        needed = self._rate_specs()
-        _check_names(given, needed)
-        return self._rates({k: tf.convert_to_tensor(given[k], x.dtype) for k, x in needed.items()})
+        _check_names(given, needed := self._engine.rate_specs())
+        return self._engine.rates(
+            {k: tf.convert_to_tensor(given[k], x.dtype) for k, x in needed.items()}
+        )
 
     def endpoints(self) -> dict[str, Endpoint]:
         def choices(shape: Any, doses: Any) -> list[Specs]:
             pairs = itertools.product([(), ("experiment",)], doses)
             return [specs(itertools.chain(*pair), shape) for pair in pairs]
 
+        # One trace serves every function.
+        every = specs((*self._required, "experiment", *_DOSES[-1]), [None])
+        self._solve = tf.function(self._outputs, autograph=False).get_concrete_function(every)
         found = {
             "serve": Endpoint(self.predict, specs(self._required, [None]), choices([None], _DOSES)),
             "simulate": Endpoint(
                 self.simulate, specs(self._required, None), choices(None, _DOSES[::-1])
             ),
-            "rhs": Endpoint(self.rhs, self._rate_specs()),
+            "rhs": Endpoint(self.rhs, self._engine.rate_specs()),
         }
         for name in self.system.arity:
             call, vectors = functools.partial(self.term, name), self._arguments(name)
             found[f"term_{name}"] = Endpoint(call, dict.fromkeys(vectors, VECTOR), positional=True)
         return found
 
-    @abc.abstractmethod
-    def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
-        """Return `[rows, outputs]`."""
-
-    @abc.abstractmethod
-    def _rates(self, given: dict[str, tf.Tensor]) -> tf.Tensor:
-        """Return `rhs`, given tensors as in `_rate_specs`."""
-
-    def _rate_specs(self) -> Specs:
-        return specs(("time", *self.system.states, *self.system.inputs), [None])
-
-    def _bound(self) -> Equations:
-        return Equations(self.layout, tf.constant(self._shared), tf.constant(self._constants), 0)
-
-    def _population(self, bound: Equations) -> dict[str, Dual]:
-        return bound.parameters([tf.zeros([], tf.float64)] * len(self.system.varying))
+    def _outputs(self, table: dict[str, tf.Tensor]) -> tf.Tensor:
+        starts = {state: table[column] for state, column in self._starts.items()}
+        return self._engine.served(table | starts, *graph_events(self.system.schema, table))
 
     def _arguments(self, term: str) -> list[str]:
         """Name a term's arguments as its first call does, or else `x1`, `x2` and so on."""
@@ -112,10 +91,13 @@ class Server(abc.ABC):
 
     def _table(self, given: Mapping[str, Any]) -> dict[str, Any]:
         _check_names(given, self._required)
-        zeros = tf.zeros_like(tf.convert_to_tensor(given["time"], tf.float64))
+        zeros = tf.zeros([tf.size(given["time"])], tf.float64)
         blank = tf.fill(tf.shape(zeros), "")
         defaults = {"experiment": blank, "into": blank, "amount": zeros, "duration": zeros}
-        table = {name: given.get(name, defaults.get(name)) for name in (*self._required, *defaults)}
+        table = {
+            k: tf.reshape(given.get(k, defaults.get(k)), [-1]) for k in (*self._required, *defaults)
+        }
+        table = {k: x if k in _TEXT else tf.cast(x, tf.float64) for k, x in table.items()}
         sizes = tf.stack([tf.size(column) for column in table.values()])
         require(tf.equal(sizes, sizes[0]), "The columns must have one length.")
         return table

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -127,3 +128,36 @@ def where(mask: tf.Tensor, inside: Dual, outside: Dual) -> Dual:
 
 def minimum(left: Dual, right: Dual) -> Dual:
     return -maximum(-left, -right)
+
+
+def unpack(packed: tf.Tensor) -> list[Dual]:
+    """Take `[batch, count, columns]`, the values and then their derivatives, apart.
+
+    A tangent keeps the value's column, which `pack` overwrites: slicing it off and joining it on
+    again would stop XLA from vectorising.
+    """
+    rows = tf.unstack(packed, axis=1)
+    return [Dual(row) if packed.shape[2] == 1 else Dual(row[:, :1], row) for row in rows]
+
+
+def pack(duals: Sequence[Dual], like: tf.Tensor) -> tf.Tensor:
+    """Return `[batch, count, columns]`, with the batch and at least the columns of `like`."""
+    columns = max([like.shape[2], *(d.tangent.shape[-1] for d in duals if d.tangent is not None)])
+    zero, first = tf.zeros_like(like[:, 0]), np.arange(columns) == 0
+    rows = [
+        tf.where(first, d.value, zero if d.tangent is None else zero + d.tangent) for d in duals
+    ]
+    return tf.stack(rows, axis=1)
+
+
+def as_packed(values: tf.Tensor, columns: int) -> tf.Tensor:
+    """Give values a last axis, with derivatives of zero."""
+    return values[..., None] * np.eye(columns)[0]
+
+
+def side_by_side(arguments: Sequence[Dual]) -> tf.Tensor:
+    """Broadcast some values to one batch, and join them as `[batch, count]`."""
+    blank = sum(
+        (tf.zeros_like(x.value) for x in arguments), tf.zeros([1, 1], arguments[0].value.dtype)
+    )
+    return tf.concat([x.value + blank for x in arguments], axis=1)

@@ -47,6 +47,11 @@ class FieldSystem(System):
         given = self.description.boundaries.get(field, ("closed", "closed"))
         return given if isinstance(given, dict) else {OTHERS: given}
 
+    @property
+    def labelled(self) -> bool:
+        """Whether some walls differ between experiments."""
+        return any(set(self.sides(field)) != {OTHERS} for field in self.states)
+
     def has_unknowns(self, field: str) -> bool:
         """Say whether a field's rate at given values of all fields depends on anything to fit."""
         rate = self.rates[field]

@@ -67,6 +67,9 @@ class System:
             spatial=self.spatial,
         )
 
+    def expression(self, role: str, text: str) -> Expression:
+        return Expression(role, text, self.spatial)
+
     def calls(self, term: str) -> list[Call]:
         """Return every call of a hidden term."""
         return [call for call in self._calls if call.name == term]
@@ -100,7 +103,7 @@ class System:
     def _parse(self, role: str, texts: Iterable[tuple[str, str | float]]) -> dict[str, Tree]:
         trees = {}
         for name, text in texts:
-            expression = Expression(f"{role} {name}", str(text), self.spatial)
+            expression = self.expression(f"{role} {name}", str(text))
             trees[name] = expression.parse()
             for tree in walk(trees[name]):
                 if isinstance(tree, Name | Call) and (problem := self._problem(tree)):

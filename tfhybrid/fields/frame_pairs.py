@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfhybrid.engine.measurements import Measurements
 from tfhybrid.errors import InputError, listing
-from tfhybrid.fields.measurements import FieldMeasurements
-from tfhybrid.fields.profiles import SAME_PLACE
+from tfhybrid.fields.profiles import SAME_PLACE, Profiles
 
 # A pair is smooth if the rate of change bends by less than this share from one step to the next.
 # Noise and the midpoint rule's error are then both below about 1% of a step.
@@ -35,8 +35,8 @@ class FramePairs:
         complete: All pairs.
     """
 
-    def __init__(self, data: FieldMeasurements) -> None:
-        self.data, self.profiles = data, data.profiles
+    def __init__(self, data: Measurements, profiles: Profiles) -> None:
+        self.data, self.profiles = data, profiles
         self._movies: dict[int, _Movie] = {}
         self.obstacle = self._read()
         self._time = data.timeline.time[self.profiles.stops]

@@ -1,16 +1,17 @@
 """Fields on grids at some times, and what the hidden terms are called with there."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
-from tfhybrid.equations.evaluation import Term
+from tfhybrid.engine.arguments import arguments, finite
 from tfhybrid.equations.field_system import FieldSystem
-from tfhybrid.equations.tree import Name, Tree, hidden_calls, walk
-from tfhybrid.layers.field_rates import NodeScope
+from tfhybrid.equations.tree import walk
+from tfhybrid.layers.equation_layer import Weights
+from tfhybrid.numerics.field_scope import NodeScope
 from tfhybrid.numerics.stencils import Grid
 
 # A constraint between terms is checked at this many places along the range of each variable.
@@ -43,32 +44,17 @@ def variable_names(system: FieldSystem) -> tuple[str, ...]:
     return ("t", "x", *system.inputs, *system.states)
 
 
-def arguments(
-    system: FieldSystem,
-    term: str,
-    frames: Frames,
-    unknowns: Callable[[], tuple[Mapping[str, Dual], Mapping[str, Term]]],
+def arguments_at(
+    system: FieldSystem, term: str, frames: Frames, weights: Callable[[], Weights]
 ) -> np.ndarray:
-    """Return a term's finite arguments `[rows, arguments]`.
-
-    `unknowns` gives the parameters and the terms, for arguments that are more than a name.
-    """
-    values = dict(zip(variable_names(system), frames.variables().T, strict=True))
-
-    def evaluate(tree: Tree) -> np.ndarray:
-        if isinstance(tree, Name) and tree.name in values:
-            return values[tree.name]
-        parameters, terms = unknowns()
-        variables = {name: Dual(tf.constant(x[:, None])) for name, x in values.items()}
-        scope = NodeScope({**parameters, **variables}, terms, Grid(tf.constant(frames.x)))
-        return np.broadcast_to(scope(tree).value, (frames.x.size, 1))[:, 0]
-
-    walls = frames.x == frames.x[:, :1], frames.x == frames.x[:, -1:]
+    """Return a term's finite arguments `[rows, arguments]`. A wall's term counts only there."""
+    values, calls = (
+        dict(zip(variable_names(system), frames.variables().T, strict=True)),
+        system.calls(term),
+    )
+    rows = arguments(
+        calls, values, weights, functools.partial(NodeScope, grid=Grid(tf.constant(frames.x)))
+    )
+    places = frames.x == frames.x[:, :1], frames.x == frames.x[:, -1:], np.isfinite(frames.x)
     sides = {id(part): wall.side for wall in system.walls for part in walk(wall.tree)}
-    found = []
-    for call in (c for tree in system.trees for c in hidden_calls(tree) if c.name == term):
-        rows = np.column_stack([*map(evaluate, call.arguments)])
-        found.append(rows[walls[sides[id(call)]].ravel()] if id(call) in sides else rows)
-    rows = np.vstack(found)
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    return rows if len(rows) else np.zeros((1, rows.shape[1]))
+    return finite(rows[np.ravel([places[sides.get(id(call), 2)] for call in calls])])

@@ -1,15 +1,13 @@
 """Fitting fields by integrating them from the start, on a grid of the solver's own."""
 
 import dataclasses
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfhybrid.engine.layout import Layout
-from tfhybrid.engine.solution import FieldSolution
-from tfhybrid.equations.tree import names
 from tfhybrid.errors import InputError
 from tfhybrid.fields import sweep
 from tfhybrid.fields.frames import Frames
@@ -17,6 +15,7 @@ from tfhybrid.fields.measurements import FieldMeasurements
 from tfhybrid.fields.problem import FieldProblem
 from tfhybrid.fields.sharpening import rings, sharpen
 from tfhybrid.fields.starts import knots_needed, starts_on
+from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.training.outliers import spikes
 from tfhybrid.training.problem import MAX_DERIVATIVES
 from tfhybrid.training.search import Program
@@ -26,8 +25,6 @@ _FIRST_NODES, _MOST_NODES = 65, 1025
 _GRID_BELOW_NOISE = 0.1
 # A wild trial must not take long, so the budget of steps starts low and grows with the need.
 _FIRST_BUDGET, _MOST_BUDGET = 500, 32_000
-# A term is scaled again if the range of an unmeasured field changes by this factor.
-_RESCALE = 2.0
 # Of each experiment: enough to warm up on, and to see the range of the fields.
 _FEW_FRAMES = 16
 # Every frame costs a step. Beyond so many in all, and so many an experiment, some are left out.
@@ -37,11 +34,12 @@ _WORTH_COMPILING = 20_000_000
 
 
 def first_integration(
-    data: FieldMeasurements, frozen: Mapping[str, np.ndarray], shared: np.ndarray
+    layout: Layout, data: FieldMeasurements, shared: np.ndarray
 ) -> "FieldIntegration":
     """Return the problem that a roll-out begins with."""
-    layout = Layout(data.system, knots=knots_needed(data))
-    return FieldIntegration(layout, data, frozen, shared, data.spread_stops(_FEW_FRAMES))
+    return FieldIntegration(
+        layout.but(knots=knots_needed(data)), data, shared, data.spread_stops(_FEW_FRAMES)
+    )
 
 
 class FieldIntegration(FieldProblem):
@@ -54,12 +52,7 @@ class FieldIntegration(FieldProblem):
     least_noise = 3e-4
 
     def __init__(
-        self,
-        layout: Layout,
-        data: FieldMeasurements,
-        frozen: Mapping[str, np.ndarray],
-        start: FieldSolution | np.ndarray,
-        stops: np.ndarray,
+        self, layout: Layout, data: FieldMeasurements, start: Any, stops: np.ndarray
     ) -> None:
         profiles, (event, output) = data.profiles, data.sites
         self.stops, self.used = stops, np.isin(profiles.stop[event], stops)
@@ -69,14 +62,14 @@ class FieldIntegration(FieldProblem):
                 f"A roll-out takes up to {MAX_DERIVATIVES:,} readings times unknowns, and this has "
                 f"{len(readings.raw):,} times {layout.shared + layout.local}. Use fewer frames."
             )
-        super().__init__(layout, data, frozen, start, readings, spikes(readings))
+        super().__init__(layout, data, start, readings, spikes(readings))
         self._sites, site = sweep.sites_at(
             profiles, profiles.stop[self._event], profiles.x[self._event]
         )
         count = len(self.system.outputs)
         self._read = self._picks(site * count + output[self.used], len(self._sites.x) * count)
         self._budget = _FIRST_BUDGET
-        if isinstance(start, FieldSolution):
+        if not self.fresh:
             self._lay_out(start.nodes)
             self._budget = _MOST_BUDGET // 4
             return
@@ -85,12 +78,30 @@ class FieldIntegration(FieldProblem):
         if np.isnan(profiles.fields).all(axis=0).any():
             self._scale(self._known_frames(self.frames()))
 
-    def solution(self) -> FieldSolution:
-        return self._solution(self.nodes, self.stops)
+    def outputs(self) -> np.ndarray:
+        profiles, found = self.data.profiles, np.full(self.data.timeline.readings.shape, np.nan)
+        placed = ~np.isnan(profiles.x)
+        found[placed] = self._outputs_at(profiles.stop[placed], profiles.x[placed])
+        return found
+
+    def channels(self) -> list[str]:
+        return [self.system.outputs[index] for index in np.unique(self.data.sites[1])]
+
+    def misfits(self) -> list[Finding]:
+        aside = np.zeros_like(self.used)
+        aside[self.used] = self.aside[: self.used.sum()]
+        return self._misfits(self.solved, np.ones_like(aside), aside)
 
     def program(self) -> tuple[Program, tuple[Any, ...]]:
         budget, points = tf.constant(self._budget, tf.float64), tf.constant(self.points)
-        arguments = self.constants, budget, self._grids, points, self._sites, self._read
+        arguments = (
+            tf.constant(self.constants),
+            budget,
+            self._grids,
+            points,
+            self._sites,
+            self._read,
+        )
         return sweep.program(self.layout, True), arguments
 
     def strengthen(self) -> bool:
@@ -119,7 +130,7 @@ class FieldIntegration(FieldProblem):
         if not self.fresh or exact or len(stops) <= len(self.stops):
             return None
         start = dataclasses.replace(self.solution(), aside=np.zeros(0, bool))
-        return FieldIntegration(self.layout, self.data, self.frozen, start, stops)
+        return FieldIntegration(self.layout, self.data, start, stops)
 
     def warm_up(self) -> Generator[None, None, None]:
         if not self.fresh:
@@ -131,7 +142,7 @@ class FieldIntegration(FieldProblem):
         while self.system.description.nodes is None and self._refined():
             yield
 
-    def outputs(self, stop: np.ndarray, x: np.ndarray) -> np.ndarray:
+    def _outputs_at(self, stop: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return the outputs `[count, outputs]` at some stops and positions."""
         sites, site = sweep.sites_at(self.data.profiles, stop, x)
         count = len(self.system.outputs)
@@ -148,7 +159,7 @@ class FieldIntegration(FieldProblem):
 
     def frames(self) -> Frames:
         blank, stops = self._blank_frames()
-        fields = self.outputs(np.repeat(stops, blank.x.shape[1]), blank.x.ravel())
+        fields = self._outputs_at(np.repeat(stops, blank.x.shape[1]), blank.x.ravel())
         return blank._replace(
             fields=fields[:, : len(self.system.states)].reshape(blank.fields.shape)
         )
@@ -191,17 +202,10 @@ class FieldIntegration(FieldProblem):
         if not self.system.arity or not np.isnan(self.data.profiles.fields).all(axis=0).any():
             return False
         frames = self._known_frames(self.frames())
-        ranges = np.ptp(frames.fields, axis=(0, 1))
-        read = {
-            name for term in self.system.arity for c in self.system.calls(term) for name in names(c)
-        }
-        moved = (ranges > _RESCALE * self._ranges) | (self._ranges > _RESCALE * ranges)
-        if not (moved & np.isin(self.system.states, list(read))).any():
-            return False
-        weights = np.arange(len(self.point)) < self.layout.shared - len(self.system.fitted)
-        self.point = self.point * (1 - weights * self.objective.movable)
-        self._scale(frames)
-        return True
+        ranges, read = np.ptp(frames.fields, axis=(0, 1)), self.in_arguments()
+        if restarted := self.restarted(self._ranges[read], ranges[read]):
+            self._scale(frames)
+        return restarted
 
     def _sharpened(self) -> Generator[None, None, None]:
         """Try the spare units on a term that swings around a step, and keep the likelier fit."""

@@ -10,6 +10,7 @@ from tfhybrid.engine.measurements import Measurements, direct_outputs
 from tfhybrid.engine.scaling import sizes_in
 from tfhybrid.equations.field_system import FieldSystem
 from tfhybrid.errors import InputError
+from tfhybrid.fields.frame_pairs import FramePairs
 from tfhybrid.fields.profiles import Profiles
 from tfhybrid.training.readings import Readings
 
@@ -22,6 +23,10 @@ class FieldMeasurements(Measurements):
     def __init__(self, system: FieldSystem, table: pd.DataFrame, weights: Any = None) -> None:
         super().__init__(system, table, weights)
         self.profiles = Profiles(system, self.timeline)
+
+    @cached_property
+    def pairs(self) -> FramePairs:
+        return FramePairs(self, self.profiles)
 
     @cached_property
     def sizes(self) -> dict[str, float]:

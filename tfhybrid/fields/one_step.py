@@ -1,58 +1,60 @@
 """The PGNNIV paper's training: each frame is predicted from the one before."""
 
 import functools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations, Layout, pack
-from tfhybrid.engine.solution import FieldSolution
-from tfhybrid.equations.dual import Dual, entries
+from tfhybrid.data.timeline import build_timeline
+from tfhybrid.engine.equations import Equations
+from tfhybrid.engine.layout import Layout
+from tfhybrid.equations.dual import as_packed
 from tfhybrid.errors import InputError, listing
 from tfhybrid.fields.frame_pairs import FramePairs
 from tfhybrid.fields.frames import Frames, variable_names
 from tfhybrid.fields.integration import first_integration
 from tfhybrid.fields.measurements import FieldMeasurements
 from tfhybrid.fields.problem import FieldProblem, violations
+from tfhybrid.fields.profiles import Profiles
 from tfhybrid.fields.sharpening import sharpen
-from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.numerics.stencils import Grid
+from tfhybrid.fields.simulation import check_starts, predictor_of
+from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.training.objective import spec
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 
 # An error of this share of the changes is no longer that of the midpoint rule or of the networks.
 _UNEXPLAINED = 2e-3
+_CHECKED = 16
 
 
 class Steps(NamedTuple):
-    """Pairs of frames, where the midpoint rule evaluates them. Each is `[pairs, ...]`."""
+    """Pairs of frames. Each is `[pairs, ...]`."""
 
     x: Any  # [nodes]
-    fields: Any  # [nodes, fields]
-    drives: Any  # the step's length, the time, the inputs and the infusion rates
+    before: Any  # [nodes, fields]
+    after: Any  # [nodes, fields]
+    drives: Any  # the pair's weight, time and length, and the inputs and infusion rates on the way
     chosen: Any  # [walls]
     experiment: Any
 
 
-def steps_of(pairs: FramePairs, stops: np.ndarray) -> tuple[Steps, np.ndarray]:
+def steps_of(pairs: FramePairs, stops: np.ndarray, beta: float) -> tuple[Steps, np.ndarray]:
     """Return some pairs' steps, and the changes `[pairs, nodes, fields]` that they must explain.
 
     Those are NaN in padding, at fixed walls, and for fields whose equations are wholly known.
     """
-    profiles, timeline, system = pairs.profiles, pairs.data.timeline, pairs.data.system
-    beta = system.description.beta
-    if beta is None:
-        beta = 1.0 if system.description.recipe == "paper" else 0.5
+    profiles, timeline, system = pairs.profiles, pairs.data.timeline, pairs.profiles.system
     (x, before), (_, after) = pairs.frames(stops), pairs.frames(stops + 1)
     event, experiment = profiles.stops[stops], pairs.experiment(stops)
     length = timeline.time[profiles.stops[stops + 1]] - timeline.time[event]
     elapsed = (1 - beta) * length
     inputs = timeline.inputs[event] + timeline.slopes[event] * elapsed[:, None]
     drives = np.column_stack(
-        [length, timeline.time[event] + elapsed, inputs, timeline.rates[event]]
+        [1 + 0 * length, timeline.time[event], length, inputs, timeline.rates[event]]
     )
     chosen = profiles.chosen[experiment]
 
@@ -62,46 +64,38 @@ def steps_of(pairs: FramePairs, stops: np.ndarray) -> tuple[Steps, np.ndarray]:
     for wall, applies in zip(system.walls, chosen.T, strict=True):
         at_wall = (x == x[:, [-wall.side]]) & applies[:, None] & wall.fixed
         change[at_wall, system.states.index(wall.field)] = np.nan
-    fields = beta * before + (1 - beta) * after
-    return Steps(x, fields, drives, chosen, experiment.astype(np.int32)), change
+    return Steps(x, before, after, drives, chosen, experiment.astype(np.int32)), change
 
 
-def changes(bound: Equations, departures: tf.Tensor, steps: Steps) -> tf.Tensor:
+def changes(equations: Equations, departures: tf.Tensor, steps: Steps) -> tf.Tensor:
     """Return the predicted changes `[pairs * nodes, fields with unknowns, 1 + width]`."""
-    system: Any = bound.system
-
-    def at_nodes(values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(values, tf.range(tf.size(steps.x)) // tf.shape(steps.x)[1])
-
-    widths = [1, 1, len(system.inputs), len(system.states)]
-    length, time, inputs, infused = tf.split(at_nodes(steps.drives), widths, axis=1)
-    own = at_nodes(tf.gather(departures, steps.experiment))
-    variables = bound.parameters(entries(own)) | bound.driven(time, inputs)
-    fields = tf.reshape(steps.fields, [-1, len(system.states)])
-    equations = FieldRates(system, bound.terms, Grid(steps.x), at_nodes(steps.chosen), upwind=False)
-    rates = equations(variables, *([Dual(c) for c in entries(x)] for x in (fields, infused)))
-    moved = [
-        rate * Dual(length)
-        for name, rate in zip(system.states, rates, strict=True)
-        if system.has_unknowns(name)
-    ]
-    return pack(moved, tf.zeros([tf.shape(fields)[0], 1, 1 + bound.width], tf.float64))
+    system: Any = equations.system
+    widths = [1, 1, 1, len(system.inputs), len(system.states)]
+    weight, time, length, inputs, infused = tf.split(steps.drives, widths, axis=1)
+    experiment = tf.gather(steps.experiment, tf.range(tf.size(steps.x)) // tf.shape(steps.x)[1])
+    weights = replace(equations.weights(tf.gather(departures, experiment)), central=True)
+    drives = length, steps.x[..., None], inputs, tf.cast(steps.chosen, tf.float64)
+    missed = equations.layout.residual([time, steps.before, steps.after, *drives], weights=weights)
+    known = as_packed(steps.after - steps.before + (length * infused)[:, None], missed.shape[-1])
+    fields = tf.unstack((known - missed) * weight[..., None, None], axis=2)
+    moved = [x for name, x in zip(system.states, fields, strict=True) if system.has_unknowns(name)]
+    return tf.reshape(tf.stack(moved, axis=2), [-1, len(moved), missed.shape[-1]])
 
 
 @functools.lru_cache(maxsize=64)
 def _program(layout: Layout) -> Program:
     system: Any = layout.system
     width, count = layout.shared + layout.local, len(system.states)
-    steps = Steps(
+    steps: Any = (
         spec(2),
-        tf.TensorSpec([None, None, count], tf.float64),
-        tf.TensorSpec([None, 2 + len(system.inputs) + count], tf.float64),
+        *[tf.TensorSpec([None, None, count], tf.float64)] * 2,
+        tf.TensorSpec([None, 3 + len(system.inputs) + count], tf.float64),
         tf.TensorSpec([None, len(system.walls)], tf.bool),
         spec(1, tf.int32),
     )
     constants = tf.TensorSpec([layout.constants], tf.float64)
     points = tf.TensorSpec([None, len(variable_names(system))], tf.float64)
-    signature = [spec(1), spec(0), constants, steps, points, spec(2, tf.int32)]
+    signature = [spec(1), spec(0), constants, Steps(*steps), points, spec(2, tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
     def run(
@@ -115,11 +109,13 @@ def _program(layout: Layout) -> Program:
         shared, local = tf.split(point, [layout.shared, -1])
         lanes = tf.reduce_max(steps.experiment) + 1
         local = tf.reshape(local[: lanes * layout.local], [lanes, layout.local])
-        bound = Equations(layout, shared, constants, width)
-        compiled = tf.function(functools.partial(changes, bound), jit_compile=True, autograph=False)
+        equations = Equations(layout, shared, constants, width)
+        compiled = tf.function(
+            functools.partial(changes, equations), jit_compile=True, autograph=False
+        )
         rows = tf.reshape(compiled(local, steps), [-1, 1 + width])
         if system.constraints:
-            rows = tf.concat([rows, violations(bound, points)], axis=0)
+            rows = tf.concat([rows, violations(equations, points)], axis=0)
         return tf.gather(rows, picks), tf.zeros([], tf.float64)
 
     return run
@@ -131,17 +127,10 @@ class OneStep(FieldProblem):
     least_noise = 1e-4
 
     def __init__(
-        self,
-        layout: Layout,
-        data: FieldMeasurements,
-        frozen: Mapping[str, np.ndarray],
-        start: FieldSolution | np.ndarray,
-        pairs: FramePairs,
-        stops: np.ndarray,
+        self, layout: Layout, data: FieldMeasurements, start: Any, stops: np.ndarray
     ) -> None:
-        self.pairs, self.stops = pairs, stops
-        self.steps, change = steps_of(pairs, stops)
-        weights = pairs.weights(stops)
+        self.stops, weights = stops, data.pairs.weights(stops)
+        self.steps, change = steps_of(data.pairs, stops, layout.residual.beta)
         self.steps.drives[:, 0] *= weights
         change *= weights[:, None, None]
         fitted = [data.system.has_unknowns(field) for field in data.system.states]
@@ -157,7 +146,7 @@ class OneStep(FieldProblem):
             self.steps.experiment[pair],
             ("additive",) * sum(fitted),
         )
-        super().__init__(layout, data, frozen, start, readings, np.zeros(len(pair), bool))
+        super().__init__(layout, data, start, readings, np.zeros(len(pair), bool))
         rows = np.ravel_multi_index((pair, node, channel), change.shape)
         self._arguments = (
             tf.nest.map_structure(tf.constant, self.steps),
@@ -168,16 +157,61 @@ class OneStep(FieldProblem):
             self._scale(self.frames())
 
     def frames(self) -> Frames:
-        steps, inputs = self.steps, len(self.system.inputs)
-        drives = steps.drives[:, 1], steps.drives[:, 2 : 2 + inputs]
-        return Frames(steps.x, *drives, steps.fields, steps.experiment)
+        steps, beta = self.steps, self.layout.residual.beta
+        time, inputs = (
+            steps.drives[:, 1:3] @ [1, 1 - beta],
+            steps.drives[:, 3 : 3 + len(self.system.inputs)],
+        )
+        return Frames(
+            steps.x, time, inputs, beta * steps.before + (1 - beta) * steps.after, steps.experiment
+        )
 
-    def solution(self) -> FieldSolution:
-        return self._solution(0, self.stops)
+    def outputs(self, wanted: Any = None) -> np.ndarray:
+        """Integrate the learned equations, at least to the `wanted` events."""
+        profiles, timeline = self.data.profiles, self.data.timeline
+        predictor = predictor_of(self.layout, self.data, self.solution())
+        departures, found = self.parts()[1], np.full(timeline.readings.shape, np.nan)
+        varying = [self.layout.begins[name] for name in self.system.varying]
+        # Experiments that share all their parameters are integrated in one call.
+        kinds, kind = np.unique(np.pad(departures, [(0, 0), (0, 1)]), axis=0, return_inverse=True)
+        experiment = timeline.experiment[timeline.event_of_row]
+        for index, own in enumerate(kinds):
+            rows = (kind[experiment] == index) & ~timeline.empty()[experiment]
+            rows &= wanted is None or wanted[timeline.event_of_row]
+            if not rows.any():
+                continue
+            part = profiles
+            if not rows.all():
+                part = Profiles(
+                    profiles.system, build_timeline(timeline.table[rows], self.system.schema)
+                )
+            check_starts(part, blanks=True)
+            shared = predictor.shared.copy()
+            shared[varying] += own[:-1]
+            values = predictor._replace(shared=shared)(part)[part.timeline.event_of_row, :, 0]
+            found[timeline.event_of_row[rows]] = values
+        return found
+
+    def channels(self) -> list[str]:
+        """There is no noise to name: the residuals are the stencil's errors."""
+        return []
+
+    def misfits(self) -> list[Finding]:
+        """A solution that strays shows it in a few frames, and each of a film's costs a step."""
+        data, stop = self.data, self.data.profiles.stop
+        given = *data.profiles.first_stop[:-1], *stop[data.timeline.changes()]
+        checked = np.isin(stop, [*data.spread_stops(_CHECKED), *given])
+        kept = checked[data.sites[0]]
+        return self._misfits(self.outputs(checked), kept, np.zeros_like(kept))
 
     def program(self) -> tuple[Program, tuple[Any, ...]]:
         steps, picks = self._arguments
-        return _program(self.layout), (self.constants, steps, tf.constant(self.points), picks)
+        return _program(self.layout), (
+            tf.constant(self.constants),
+            steps,
+            tf.constant(self.points),
+            picks,
+        )
 
     def warm_up(self) -> Generator[None, None, None]:
         if self.fresh:
@@ -191,7 +225,7 @@ class OneStep(FieldProblem):
 
     def successor(self) -> FieldProblem | None:
         """Turn to the roll-out if the stencil cannot explain the frames, as on a coarse grid."""
-        return first_integration(self.data, self.frozen, self._origin) if self._in_doubt() else None
+        return first_integration(self.layout, self.data, self._origin) if self._in_doubt() else None
 
     def find_wild(self) -> np.ndarray:
         """A wild reading would have made its pairs rough, and those are not used."""

@@ -4,14 +4,15 @@ import dataclasses
 import functools
 import sys
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations
+from tfhybrid.engine.equations import Equations
 from tfhybrid.engine.solution import FieldSolution
 from tfhybrid.fields.one_step import OneStep, Steps, changes, steps_of
 from tfhybrid.fields.problem import violations
-from tfhybrid.training.adam import Adam
+from tfhybrid.training.gradient_methods import descent
 from tfhybrid.training.stop import Iterations, Stop
 
 UNITS, EPOCHS, _TRAINING_SHARE = (8, 8), 1_000, 0.8
@@ -28,10 +29,15 @@ class PaperTraining:
     """
 
     def __init__(self, posed: OneStep) -> None:
-        self._posed, self.data, self.point = posed, posed.data, posed.point
-        system, pairs = posed.system, posed.pairs
+        self._posed, self.data, self.layout, self.point = (
+            posed,
+            posed.data,
+            posed.layout,
+            posed.point,
+        )
+        system, pairs = posed.system, posed.data.pairs
         self._rng = np.random.default_rng(system.description.seed)
-        steps, change = steps_of(pairs, pairs.complete)
+        steps, change = steps_of(pairs, pairs.complete, posed.layout.residual.beta)
         change = change[..., [system.has_unknowns(field) for field in system.states]]
         self._size = np.sqrt(np.nanmean(change**2, axis=(0, 1))).clip(np.finfo(float).tiny ** 0.5)
         shuffled = [
@@ -58,16 +64,17 @@ class PaperTraining:
 
         def gradient(point: tf.Tensor, given: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
             order, *data = given
-            return self.gradient(point, (tf.gather(order, adam.steps_taken % self._count), *data))
+            batch = tf.gather(order, tf.identity(optimizer.iterations.value) % self._count)
+            return self.gradient(point, (batch, *data))
 
-        adam = Adam(self, gradient, **_ADAM)
+        optimizer = keras.optimizers.Adam(**_ADAM)
+        adam = descent(self, optimizer, lambda: sys.maxsize, gradient)
         for _ in range(EPOCHS):
             given = tf.constant(self._rng.permutation(self._count)), *self._training
-            losses = [
-                log["loss"] for log in adam.run(given, self._count, -1.0, lambda: sys.maxsize)
-            ]
-            if len(losses) < self._count:
+            points, _, losses = zip(*adam(given, self._count), strict=True)
+            if not np.isfinite(losses).all():
                 return Stop.STUCK
+            self.point = points[-1]
             logs = {"loss": float(np.mean(losses))}
             if self._test:
                 logs["val_loss"] = float(self._errors(self.point, 0, *self._test)[1])
@@ -105,8 +112,8 @@ class PaperTraining:
         )
         shared, local = tf.split(point, [layout.shared, -1])
         # The paper's TensorFlow works in float32, which is ample for Adam.
-        bound = Equations(layout, shared, posed.constants, 0, tf.float32)
-        predicted = changes(bound, tf.reshape(local, posed.unknowns.local.shape), steps)
+        equations = Equations(layout, shared, posed.constants, 0, tf.float32)
+        predicted = changes(equations, tf.reshape(local, posed.unknowns.local.shape), steps)
         known = tf.math.is_finite(targets)
         errors = tf.reshape(predicted, targets.shape) - tf.where(
             known, targets, tf.zeros_like(targets)
@@ -115,6 +122,6 @@ class PaperTraining:
         count = tf.reduce_sum(tf.cast(known, tf.float64))
         cost = tf.reduce_sum(tf.square(errors / self._size)) / count
         if posed.system.constraints:
-            missed = violations(bound, tf.constant(posed.points))
+            missed = violations(equations, tf.constant(posed.points))
             cost += tf.reduce_mean(tf.square(_PER_TOLERANCE * missed))
         return cost, tf.reduce_sum(tf.square(errors)) / count

@@ -1,57 +1,34 @@
-"""Predicting fields at a table's rows, as one graph that Python and a SavedModel both run.
-
-Each experiment's grid holds its rows' positions, and is refined until the predictions settle.
-"""
+"""Predicting fields at a table's rows, as one graph that Python and a SavedModel both run."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.engine.graph_events import GRAPH
 from tfhybrid.engine.layout import Layout
-from tfhybrid.engine.measurements import BELOW_ZERO
-from tfhybrid.equations.description import MAX_NODES
-from tfhybrid.equations.dual import Dual
-from tfhybrid.fields.profiles import SAME_PLACE
-from tfhybrid.fields.solver import Course, FieldSolver, each, interpolate
+from tfhybrid.fields.experiment import Experiment, Request
+from tfhybrid.fields.solver import FieldSolver, each
+from tfhybrid.numerics.adjoint import untaped
+from tfhybrid.numerics.vectors import unflatten
 from tfhybrid.training.objective import spec
 
 # The relative error of a step in time, for predictions and for their derivatives.
 _TOLERANCE, _BAND_TOLERANCE = 1e-5, 1e-3
-_BUDGET, _STEPS_PER_STOP = 50_000, 10
-_FIRST_INTERVALS = 64
-# A grid of up to so many intervals is refined while its estimated relative error is above so much.
-_REFINEMENT = np.array([[512, 5e-4], [2048, 5e-3]])
-# A grid that was given is never coarser than this.
-_FEWEST_INTERVALS = 10
-# Profiles of at least this many positions are made to hold the solver's total.
-_DENSE = 40
-# An interval whose ends miss this share of its content has a feature that they cannot show.
-_UNRESOLVED = 0.1
-
-
-class Request(NamedTuple):
-    """A timeline's events. `drives` are as in `Course`; `x` and `starts` may be NaN."""
-
-    first: Any  # of each experiment, and then the number of events
-    drives: Any  # [events, ...]
-    x: Any  # [events]
-    starts: Any  # [events, fields without `initial`]
-    domain: Any  # [experiments, 2]
-    chosen: Any  # [experiments, walls]
-    densities: Any  # [fields without `initial`]; whether a start a little below zero is noise
 
 
 @functools.lru_cache(maxsize=64)
-def program(layout: Layout, with_bands: bool) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
+def program(layout: Layout, with_bands: bool) -> Any:
     """Return a function of `(shared, constants, grid, factor, request)`.
 
     `grid` is a spacing and a number of nodes; either fixes the grid if it is above 0.
     The Gram matrix of `factor` is the covariance of the
     unknowns. The results are the outputs and their variances `[events, outputs, 2]`, and for each
-    experiment the estimated error of its grid and the share of its budget of steps that it used.
+    experiment the estimated error of its grid, the share of its budget of steps that it used, and
+    into how many parts each interval of its first grid was split.
     """
     system: Any = layout.system
     count = len(system.states)
@@ -86,150 +63,55 @@ def program(layout: Layout, with_bands: bool) -> Callable[..., tuple[tf.Tensor, 
         full = solver(True, _BAND_TOLERANCE) if with_bands else None
 
         def one(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            experiment = _Experiment(system, request, index, grid)
+            experiment = Experiment(system, request.of(index), grid)
             values, report = experiment.values(plain)
             variances = experiment.variances(full, factor) if full else tf.zeros_like(values)
             return tf.stack([values, variances], axis=2), report
 
         rows, report = each(tf.size(request.first) - 1, one)
-        return tf.reshape(rows, [-1, len(system.outputs), 2]), report
+        return tf.reshape(rows, [-1, len(system.outputs), 2]), tf.reshape(report, [-1, 3])
 
     return run
 
 
-class _Experiment:
-    def __init__(self, system: Any, request: Request, index: tf.Tensor, grid: tf.Tensor) -> None:
-        self.system, (spacing, nodes) = system, tf.unstack(grid, 2)
-        own = slice(request.first[index], request.first[index + 1])
-        self.drives, x, self.chosen = request.drives[own], request.x[own], request.chosen[index]
-        dosed = tf.reduce_any(tf.not_equal(self.drives[:, -len(system.states) :], 0), axis=1)
-        last = tf.concat([(self.drives[1:, 0] > self.drives[:-1, 0]) | dosed[:-1], [True]], axis=0)
-        self.stops = tf.boolean_mask(self.drives, last)
-        self.stop = tf.cumsum(tf.cast(last, tf.int32), exclusive=True)
+def differentiable(layout: Layout, constants: np.ndarray, grid: Any, request: Request) -> tf.Tensor:
+    """Return the outputs at the layers' weights. Gradients reach those, the drives and starts."""
+    weights = [tf.convert_to_tensor(weight.value) for weight in layout.variables]
+    given = *layout.read(constants, GRAPH), grid, np.zeros((0, 0)), request
 
-        low, high = tf.unstack(request.domain[index])
-        self.placed = tf.math.is_finite(x)
-        self.x = tf.clip_by_value(tf.where(self.placed, x, low), low, high)
-        slack = SAME_PLACE * (high - low)
-        ordered = tf.sort(tf.unique(self.x).y)
-        apart = ordered > tf.concat([[low], ordered[:-1]], axis=0) + slack
-        inside = apart & (ordered < high - slack)
-        self.grid = tf.concat([[low], tf.boolean_mask(ordered, inside), [high]], axis=0)
-        self.place = tf.searchsorted(self.grid, self.x + slack, side="right") - 1
-        asked = tf.unique(tf.boolean_mask(self.place, self.placed)).y
-        self.dense = (tf.size(asked) >= _DENSE) & tf.equal(tf.size(asked), tf.size(self.grid))
-
-        self.fixed, length = (spacing > 0) | (nodes > 0), high - low
-        given = tf.clip_by_value(spacing, length / MAX_NODES, length / _FEWEST_INTERVALS)
-        widest = tf.where(self.fixed, given, length / _FIRST_INTERVALS)
-        widest = tf.where(nodes > 0, length / (nodes - 1), widest)
-        pieces = tf.math.ceil((self.grid[1:] - self.grid[:-1]) / widest * (1 - 1e-3))
-        self.ends = tf.cumsum(tf.pad(pieces, [[1, 0]]))
-        starts = tf.unstack(request.starts[own], axis=1)
-        self.starts = list(map(self._start, starts, tf.unstack(request.densities)))
-
-    def values(self, solver: FieldSolver) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the outputs `[events, outputs]`, and the grid's error and the effort."""
-        count = len(self.system.states)
-
-        def refine(split: tf.Tensor, coarser: tf.Tensor, *_: tf.Tensor) -> tuple[Any, ...]:
-            at = tf.cast(self.ends * split, tf.int32)
-            course = self._course(split, 256, 4)
-            widths = (course.x[1:] - course.x[:-1])[:, None]
-
-            def record(k: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-                parts = tf.pad(widths * (state[1:, :, 0] + state[:-1, :, 0]) / 2, [[1, 0], [0, 0]])
-                return tf.gather(tf.stack([state[..., 0], tf.cumsum(parts)], axis=1), at)
-
-            found, effort = self._run(solver, course, record)
-            found = tf.reshape(found, [tf.shape(self.stops)[0], -1, 2, count])
-            error = tf.cond(split > 1, lambda: _error(found, coarser), lambda: 0 * split)
-            wanted = (self.ends[-1] * split <= _REFINEMENT[:, 0]) & (error > _REFINEMENT[:, 1])
-            again = ~self.fixed & (tf.equal(split, 1) | tf.reduce_any(wanted))
-            return 2 * split, found, tf.stack([error, effort]), again
-
-        zero = tf.zeros([0, 0, 2, count], tf.float64)
-        start = tf.ones([], tf.float64), zero, tf.zeros([2], tf.float64), tf.constant(True)
-        shapes = [tf.TensorShape(shape) for shape in ([], [None, None, 2, count], [2], [])]
-        _, found, report, _ = tf.while_loop(lambda *v: v[-1], refine, start, tuple(shapes))
-        fields = self._conserving(*tf.unstack(found, axis=2))
-        rows = tf.gather_nd(fields, tf.stack([self.stop, self.place], axis=1))[..., None]
-        variables = solver.variables(self._course(1.0, 1, 2), self.drives, self.x)
-        outputs = solver.bound.outputs(variables, rows)[..., 0]
-        return tf.where(self.placed[:, None], outputs, tf.constant(np.nan, tf.float64)), report
-
-    def variances(self, solver: FieldSolver, factor: tf.Tensor) -> tf.Tensor:
-        """Return those of the outputs. They need less accuracy, so the first grid does."""
-        course = self._course(1.0, 64, 2)
-        first = tf.searchsorted(self.stop, tf.range(tf.shape(self.stops)[0] + 1))
-
-        def record(k: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            x = self.x[first[k] : first[k + 1]]
-            variables = solver.variables(course, self.stops[k : k + 1], x)
-            slopes = solver.bound.outputs(variables, interpolate(x, course.x, state))[..., 1:]
-            return tf.reduce_sum(tf.square(tf.tensordot(slopes, factor, [[2], [1]])), axis=2)
-
-        return tf.reshape(self._run(solver, course, record)[0], [-1, len(self.system.outputs)])
-
-    def _start(self, values: tf.Tensor, density: tf.Tensor) -> tf.Tensor:
-        """Return a field's first profile on `grid`. Replicates are averaged."""
-        read = tf.equal(self.stop, 0) & self.placed & tf.math.is_finite(values)
-        place, values = tf.boolean_mask(self.place, read), tf.boolean_mask(values, read)
-        total, number = (
-            tf.math.unsorted_segment_sum(part, place, tf.size(self.grid))
-            for part in (values, tf.ones_like(values))
+    @tf.custom_gradient
+    def run(*_: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        rows, report = untaped(program(layout, False).get_concrete_function(), *given)
+        backward = functools.partial(
+            _gradients, layout, weights, constants, grid, request, report[:, 2]
         )
-        known = (tf.boolean_mask(part, number > 0) for part in (self.grid, total / number))
-        profile = interpolate(self.grid, *known)
-        density &= tf.reduce_min(profile) > -BELOW_ZERO * tf.reduce_max(profile)
-        return tf.where(density, tf.nn.relu(profile), profile)
+        return rows[..., 0], backward
 
-    def _course(self, split: Any, least: int, growth: int) -> Course:
-        """Split each interval of the first grid, and pad to one of a few sizes to compile."""
-        rounds = tf.math.ceil(tf.math.log(self.ends[-1] * split / least) / np.log(growth) - 1e-9)
-        places = tf.range(least * growth ** tf.nn.relu(rounds) + 1) / split
-        departures = tf.zeros([len(self.system.varying)], tf.float64)
-        return Course(
-            interpolate(places, self.ends, self.grid), self.chosen, departures, self.stops
-        )
-
-    def _run(self, solver: FieldSolver, course: Course, record: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        starts = [Dual(interpolate(course.x, self.grid, start)[:, None]) for start in self.starts]
-        budget = _BUDGET + _STEPS_PER_STOP * tf.cast(tf.shape(self.stops)[0], tf.float64)
-        return solver.run(course, starts, budget, record)
-
-    def _conserving(self, points: tf.Tensor, totals: tf.Tensor) -> tf.Tensor:
-        """Adjust profiles `[stops, positions, fields]` to hold the solver's running `totals`.
-
-        The trapezoid rule then counts the cells exactly. A feature between two positions goes to
-        those two; the small remainder is shared by all.
-        """
-        system, widths = self.system, (self.grid[1:] - self.grid[:-1])[:, None]
-        volume = (tf.pad(widths, [[1, 0], [0, 0]]) + tf.pad(widths, [[0, 1], [0, 0]])) / 2
-        left, right = tf.abs(points[:, :-1]), tf.abs(points[:, 1:])
-        missed = totals[:, 1:] - totals[:, :-1] - widths * (points[:, :-1] + points[:, 1:]) / 2
-        content = widths * (left + right + tf.reduce_mean(left, axis=1, keepdims=True)) / 2
-        missed = tf.where(tf.abs(missed) > _UNRESOLVED * content, missed, 0 * missed)
-        share = tf.where(left + right > 0, left / (left + right), tf.constant(0.5, tf.float64))
-        moved = tf.pad(missed * share, [[0, 0], [0, 1], [0, 0]])
-        moved += tf.pad(missed * (1 - share), [[0, 0], [1, 0], [0, 0]])
-        adjusted = points + moved / volume
-        held, size = (
-            tf.reduce_sum(volume * v, 1, keepdims=True) for v in (adjusted, tf.abs(adjusted))
-        )
-        adjusted += tf.abs(adjusted) * tf.math.divide_no_nan(totals[:, -1:] - held, size)
-
-        pairs = [w.fixed and w.field == name for w in system.walls for name in system.states]
-        fixes = np.reshape(pairs, (-1, len(system.states))).astype(bool)
-        open_ = tf.reduce_any(self.chosen[:, None] & fixes, axis=0)
-        conserved = ~open_ & [name in system.fluxes for name in system.states]
-        return tf.where(self.dense & conserved, adjusted, points)
+    return run(request.drives, request.starts, *weights)
 
 
-def _error(found: tf.Tensor, coarser: tf.Tensor) -> tf.Tensor:
-    """Estimate the worst field's relative error, as a third of what half the nodes would add."""
-    values = found[:, :, 0]
-    squares = tf.reduce_mean(tf.square(values), axis=1)
-    squares += 1e-4 * tf.reduce_max(squares, axis=0)
-    errors = tf.reduce_mean(tf.square(values - coarser[:, :, 0]), axis=1)
-    return tf.sqrt(tf.reduce_max(tf.reduce_mean(tf.math.divide_no_nan(errors, squares), 0))) / 3
+def _gradients(
+    layout: Layout,
+    weights: Any,
+    constants: Any,
+    grid: Any,
+    request: Request,
+    splits: Any,
+    pulled: Any,
+) -> list[tf.Tensor]:
+    """Take the way back through each experiment in turn."""
+
+    def one(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        own, values = request.of(index), [*map(tf.identity, weights)]
+        scope = keras.StatelessScope([*zip(layout.variables, values, strict=True)])
+        with scope, tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources := [own.drives, own.starts, *values])
+            solver = FieldSolver(layout, *layout.read(constants, GRAPH), False, None)
+            outputs = Experiment(layout.system, own, grid).again(solver, splits[index])
+        found = tape.gradient(outputs, sources, tf.convert_to_tensor(pulled)[own.first], "zero")
+        found = [*map(tf.convert_to_tensor, found)]
+        return tf.concat(found[:2], 1), tf.concat([*map(GRAPH.ravel, found[2:]), splits[:0]], 0)
+
+    rows, totals = each(tf.size(splits), one)
+    parts = tf.split(rows, [request.drives.shape[1], request.starts.shape[1]], axis=1)
+    return [*parts, *unflatten(layout.variables, tf.reduce_sum(totals, axis=0))]

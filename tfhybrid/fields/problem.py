@@ -2,68 +2,64 @@
 
 import abc
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfhybrid.engine import scaling
-from tfhybrid.engine.layout import Equations, Layout, pack
+from tfhybrid.engine.arguments import guessed
+from tfhybrid.engine.equations import Equations
+from tfhybrid.engine.layout import Layout
+from tfhybrid.engine.problem import EquationProblem
 from tfhybrid.engine.solution import FieldSolution
-from tfhybrid.equations.dual import Dual, entries
-from tfhybrid.equations.field_system import FieldSystem
+from tfhybrid.equations.dual import Dual, entries, pack
 from tfhybrid.fields import frames
 from tfhybrid.fields.frames import CONSTRAINT_POINTS, Frames
 from tfhybrid.fields.measurements import FieldMeasurements
-from tfhybrid.training.problem import Problem
+from tfhybrid.inference import diagnosis
+from tfhybrid.inference.diagnosis import Finding
+from tfhybrid.training.problem import Prior
 from tfhybrid.training.readings import Readings
 
 _FIRST_NOISE = 0.1
 
 
-def violations(bound: Equations, points: tf.Tensor) -> tf.Tensor:
+def violations(equations: Equations, points: tf.Tensor) -> tf.Tensor:
     """Return each constraint at each of the `points`, in tolerances, `[count, 1 + width]`."""
-    system: Any = bound.system
+    system: Any = equations.system
     named = dict(zip(frames.variable_names(system), map(Dual, entries(points)), strict=True))
-    population = [tf.zeros([], tf.float64)] * len(system.varying)
-    scope = bound.scope(bound.parameters(population) | named)
-    like = tf.zeros([tf.shape(points)[0], 1, 1 + bound.width], tf.float64)
+    scope = equations.scope({**equations.weights().values, **named})
+    like = tf.zeros([tf.shape(points)[0], 1, 1 + equations.width], tf.float64)
     tolerances = system.description.constraints
     rows = [
         pack([scope(tree)], like)[:, 0] / tolerances[k] for k, tree in system.constraints.items()
     ]
     return tf.concat([like[:0, 0], *rows], axis=0) * (
-        np.arange(1 + bound.width) <= bound.layout.shared
+        np.arange(1 + equations.width) <= equations.layout.shared
     )
 
 
-class FieldProblem(Problem):
-    """Its readings are the measured ones, and then the constraints' zeros.
+class FieldProblem(EquationProblem):
+    """Its readings are the measured ones, and then the constraints' zeros."""
 
-    Args:
-        frozen: The anchors of the layers that must not change.
-        start: A solution to go on from, or the shared unknowns to begin with.
-        aside: The readings to leave out at first, unless the solution says which.
-    """
-
+    start_prior = Prior.fixed(1.0)  # a profile moves from its first readings by their own scatter
     # Relative to the readings. The terms must not chase the method's own error below it.
     least_noise: ClassVar[float]
+    nodes = 0  # of the solver's grid, if there is one
+    stops: np.ndarray
 
     def __init__(
         self,
         layout: Layout,
         data: FieldMeasurements,
-        frozen: Mapping[str, np.ndarray],
-        start: FieldSolution | np.ndarray,
+        start: Any,
         readings: Readings,
         aside: np.ndarray,
     ) -> None:
-        self.layout, self.data, self.frozen = layout, data, frozen
-        self.system: FieldSystem = data.system
-        self.fresh = not isinstance(start, FieldSolution)
-        count = CONSTRAINT_POINTS * len(self.system.constraints)
+        count = CONSTRAINT_POINTS * len(data.system.constraints)
         if count:
             readings = Readings(
                 np.append(readings.raw, np.zeros(count)),
@@ -73,33 +69,37 @@ class FieldProblem(Problem):
                 np.append(readings.series, [readings.series[-1] + 1] * count),
                 np.append(readings.weights, np.ones(count)),
             )
-        unknown = scaling.unknowns(layout, len(data.timeline.labels), frozen)
-        self.points = np.zeros((0, len(frames.variable_names(self.system))))
-        aside = np.append(aside, np.zeros(count, bool))
-        if isinstance(start, FieldSolution):
-            aside = start.aside if start.aside.size else aside
-            super().__init__(readings, unknown, np.append(start.shared, start.local), aside)
-            self.free_sharp([k for k in layout.networks if start.shared[self.sharp(k)].any()])
-            self.points = start.points
-        else:
-            point = np.append(start, np.zeros(unknown.local.size))
-            super().__init__(readings, unknown, point, aside)
-            self.free_sharp([])
+        super().__init__(layout, data, start, readings, np.append(aside, np.zeros(count, bool)))
+        blank = np.zeros((0, len(frames.variable_names(self.system))))
+        self.points, variances = blank if self.fresh else start.points, self.variances
+        self.free_sharp(
+            [k for k in layout.networks if not self.fresh and start.shared[self.sharp(k)].any()]
+        )
         if count:
             self.limit_noise(len(readings.noise) - 1, 1.0, 1.0, 1.0)
         for channel in np.flatnonzero(np.array(readings.noise) != "set").tolist():
             self.limit_noise(channel, _FIRST_NOISE, self.least_noise, 1 / self.least_noise)
-        if isinstance(start, FieldSolution):
-            self.variances = start.variances
-            self.set_constants(start.constants)
+        if not self.fresh:
+            self.variances = variances
 
     @abc.abstractmethod
     def frames(self) -> Frames:
         """Return the fields as the fit has them."""
 
-    @abc.abstractmethod
     def solution(self) -> FieldSolution:
-        """Return the present solution."""
+        return FieldSolution(*self.parts(), self.nodes, self.stops, self.points)
+
+    def reposed(self, layout: Layout, solution: FieldSolution) -> "FieldProblem":
+        kind: Any = type(self)
+        return kind(layout, self.data, solution, solution.stops)
+
+    def reached(self, name: str) -> np.ndarray:
+        given = self._solved_frames
+        experiment = np.repeat(given.experiment, given.x.shape[1])
+        departures = self.parts()[1][:, self.layout.starts :][experiment]
+        return frames.arguments_at(
+            self.system, name, given, lambda: self.at_point().weights(departures)
+        )
 
     def sharp(self, term: str) -> slice:
         """Return where the weights of a term's spare units are among the unknowns."""
@@ -111,36 +111,50 @@ class FieldProblem(Problem):
         """Let the spare units of these terms be trained, and no others."""
         movable = self.unknowns.movable.copy()
         for term in self.layout.networks:
-            movable[self.sharp(term)] = term in terms and term not in self.frozen
+            movable[self.sharp(term)] = term in terms and term not in self.layout.frozen
         self.unknowns = replace(self.unknowns, movable=movable)
 
-    def set_constants(self, constants: np.ndarray) -> None:
-        self.constants = tf.constant(constants)
-        self.unknowns = replace(self.unknowns, penalty=scaling.penalty(self.layout, constants))
-        self.refresh()
-
-    def _solution(self, nodes: int, stops: np.ndarray) -> FieldSolution:
-        shared, local = np.split(np.asarray(self.point), [self.layout.shared])
-        local, constants = local.reshape(self.unknowns.local.shape), np.asarray(self.constants)
-        return FieldSolution(
-            shared, local, constants, self.variances, self.aside, nodes, stops, self.points
-        )
+    @functools.cached_property
+    def _solved_frames(self) -> Frames:
+        return self.frames()
 
     def _scale(self, given: Frames) -> None:
         """Fit the terms' axes and the constraints' points to some frames."""
         system, sizes = self.system, self.data.sizes
-
-        @functools.cache
-        def guessed() -> tuple[dict[str, Dual], dict[str, Any]]:
-            numbers = {**system.known, **{k: spec.guess for k, spec in system.fitted.items()}}
-            ramp = np.linspace(0, 1, given.x.size)[:, None]
-            terms = {k: lambda _, k=k: Dual(tf.constant(sizes[k] * ramp)) for k in system.arity}
-            return {k: Dual(tf.constant(v, tf.float64)) for k, v in numbers.items()}, terms
-
         if system.constraints:
             self.points = given.constraint_points()
-        called = functools.partial(frames.arguments, system, frames=given, unknowns=guessed)
-        self.set_constants(scaling.anchored(self.layout, sizes, self.frozen, called))
+        weights = functools.partial(guessed, system, sizes, given.x.size)
+        called = functools.partial(frames.arguments_at, system, frames=given, weights=weights)
+        self.set_constants(scaling.anchored(self.layout, sizes, called))
+
+    def _misfits(self, outputs: np.ndarray, kept: np.ndarray, aside: np.ndarray) -> list[Finding]:
+        """Judge the `kept` readings, but for those set `aside`."""
+        data, timeline, readings = self.data, self.data.timeline, self.data.readings.subset(kept)
+        event, output, aside = (x[kept] for x in (*data.sites, aside))
+        table = pd.DataFrame(
+            {
+                "column": pd.Categorical.from_codes(output, pd.Index(self.system.outputs)),
+                "raw": readings.raw,
+                "value": readings.value,
+                "predicted": readings.linked(outputs[event, output]),
+                "experiment": readings.block,
+                "time": timeline.time[event],
+            }
+        )
+        # A profile takes the place of a series in time, and only readings at one place repeat.
+        by_place = table.assign(
+            experiment=readings.series, treatment=readings.series, time=data.profiles.x[event]
+        )
+        found = []
+        for channel, index in enumerate(np.unique(output)):
+            name = self.system.outputs[index]
+            title = f"log {name}" if readings.noise[channel] == "lognormal" else name
+            found += diagnosis.poor_fit(title, by_place[(output == index) & ~aside])
+
+        def where(reading: int) -> str:
+            return f"x = {data.profiles.x[event[reading]]:g}, {timeline.where(event[reading])}"
+
+        return found + diagnosis.outliers(table[aside].astype({"column": str}), where)
 
     def _picks(self, rows: np.ndarray, count: int) -> tf.Tensor:
         """Lay out each measured reading's index among `count` rows; the constraints' follow."""

@@ -1,4 +1,4 @@
-"""Fields inside a graph."""
+"""Fields on tensors."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,95 +6,68 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.graph_timeline import GraphTimeline, require
-from tfhybrid.engine.serving import Server, specs
-from tfhybrid.equations.dual import Dual
+from tfhybrid.data.events import Events, on_events
+from tfhybrid.engine.graph_events import GRAPH, require
 from tfhybrid.equations.field_system import OTHERS
 from tfhybrid.fields import prediction
+from tfhybrid.fields.experiment import Request
 from tfhybrid.fields.profiles import SAME_PLACE
 from tfhybrid.fields.simulation import Predictor
-from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.numerics.stencils import Grid, end_to_end
-from tfhybrid.saving.endpoints import Specs
 
 
-class FieldServer(Server):
-    system: Any
+def outputs(
+    predictor: Predictor, table: dict[str, tf.Tensor], events: Events, labels: tf.Tensor
+) -> tf.Tensor:
+    """Return `[rows, outputs]`, at the layers' own weights."""
+    system, x = predictor.layout.system, on_events(GRAPH, events.source, table["x"])
+    dosed = tf.abs(table["amount"]) > 0
+    require(~(dosed & tf.math.is_finite(table["x"])), "A dose must have a blank 'x'.")
+    began = tf.gather(events.time, tf.gather(events.first, events.experiment))
+    at_start, starts = (events.time <= began) & tf.math.is_finite(x), [GRAPH.zeros([tf.size(x), 0])]
+    for name in system.free:
+        values = on_events(GRAPH, events.source, table[name])
+        given = tf.math.segment_sum(tf.cast(at_start, tf.int32), events.experiment) > 1
+        whole = tf.reduce_all(given) & (tf.math.is_finite(values) | ~at_start)
+        require(whole, f"{name!r} is blank at the start.")
+        starts.append(values[:, None])
+    request = Request(
+        tf.concat([events.first, [tf.size(x)]], axis=0),
+        tf.concat(
+            [events.time[:, None], events.inputs, events.slopes, events.rates, events.bolus], 1
+        ),
+        x,
+        tf.concat(starts, axis=1),
+        _domain(system, x, events, labels),
+        chosen_walls(system, labels),
+        tf.constant(predictor.densities),
+    )
+    rows = prediction.differentiable(predictor.layout, predictor.constants, predictor.grid, request)
+    # The reshape makes the gradient dense, as a saved model's own gradient function needs it.
+    return tf.gather(tf.reshape(rows, tf.shape(rows)), events.event_of_row)
 
-    def __init__(self, predictor: Predictor, measured: np.ndarray) -> None:
-        super().__init__(predictor.layout, predictor.shared, predictor.constants, measured)
-        self._grid, self._densities = predictor.grid, predictor.densities
 
-    def _outputs(self, table: dict[str, tf.Tensor], timeline: GraphTimeline) -> tf.Tensor:
-        x = timeline.on_events(table["x"])
-        dosed = tf.abs(table["amount"]) > 0
-        require(~(dosed & tf.math.is_finite(table["x"])), "A dose must have a blank 'x'.")
-        at_start = tf.equal(timeline.moment, tf.gather(timeline.moment, timeline.head))
-        at_start &= tf.math.is_finite(x)
-        starts = [tf.zeros([tf.size(x), 0], tf.float64)]
-        for name in self._starts:
-            values = timeline.on_events(table[name])
-            given = tf.math.segment_sum(tf.cast(at_start, tf.int32), timeline.experiment) > 1
-            whole = tf.reduce_all(given) & (tf.math.is_finite(values) | ~at_start)
-            require(whole, f"{name!r} is blank at the start.")
-            starts.append(values[:, None])
+def chosen_walls(system: Any, labels: tf.Tensor) -> tf.Tensor:
+    """Say which walls apply, `[labels, walls]`."""
+    chosen = [tf.zeros([tf.size(labels), 0], tf.bool)]
+    for wall in system.walls:
+        known = list(system.sides(wall.field))
+        entry = _entry(labels, known, f"walls for field {wall.field!r}")
+        chosen.append(tf.gather(np.isin(known, wall.labels), entry)[:, None])
+    return tf.concat(chosen, axis=1)
 
-        drives = timeline.inputs, timeline.slopes, timeline.rates, timeline.bolus
-        request = prediction.Request(
-            tf.concat([tf.cast(tf.where(timeline.first)[:, 0], tf.int32), [tf.size(x)]], axis=0),
-            tf.concat([timeline.time[:, None], *drives], axis=1),
-            x,
-            tf.concat(starts, axis=1),
-            self._domain(x, timeline),
-            self._chosen(timeline.labels),
-            self._densities,
-        )
-        program = prediction.program(self.layout, False)
-        rows, _ = program(self._shared, self._constants, self._grid, np.zeros((0, 0)), request)
-        return tf.gather(rows[..., 0], timeline.event_of_row)
 
-    def _rate_specs(self) -> Specs:
-        system = self.system
-        labelled = any(set(system.sides(field)) != {OTHERS} for field in system.states)
-        per_row = specs(("time", *system.inputs, *["experiment"] * labelled), [None])
-        return per_row | specs(("x", *system.states), [None, None])
-
-    def _rates(self, given: dict[str, tf.Tensor]) -> tf.Tensor:
-        system, bound, x = self.system, self._bound(), given["x"]
-        require(x[:, 1:] > x[:, :-1], "'x' must rise along each row.")
-
-        def on_nodes(values: tf.Tensor) -> Dual:
-            return end_to_end(values[..., None], x[..., None])
-
-        driven = {k: on_nodes(given[k][:, None]) for k in system.inputs}
-        variables = self._population(bound) | driven | {"t": on_nodes(given["time"][:, None])}
-        labels = given.get("experiment", tf.fill(tf.shape(x)[:1], ""))
-        chosen = tf.repeat(self._chosen(labels), tf.shape(x)[1], axis=0)
-        equations = FieldRates(system, bound.terms, Grid(x), chosen)
-        rates = equations(variables, [on_nodes(given[name]) for name in system.states])
-        return tf.stack([tf.reshape(rate.value, tf.shape(x)) for rate in rates], axis=2)
-
-    def _chosen(self, labels: tf.Tensor) -> tf.Tensor:
-        """Say which walls apply, `[labels, walls]`."""
-        chosen = [tf.zeros([tf.size(labels), 0], tf.bool)]
-        for wall in self.system.walls:
-            known = list(self.system.sides(wall.field))
-            entry = _entry(labels, known, f"walls for field {wall.field!r}")
-            chosen.append(tf.gather(np.isin(known, wall.labels), entry)[:, None])
-        return tf.concat(chosen, axis=1)
-
-    def _domain(self, x: tf.Tensor, timeline: GraphTimeline) -> tf.Tensor:
-        both = tf.stack([x, -x], axis=1)
-        both = tf.where(tf.math.is_finite(both), both, tf.constant(np.inf, tf.float64))
-        domain = ends = tf.math.segment_min(both, timeline.experiment) * [1, -1]
-        if (given := self.system.description.domain) is not None:
-            given = given if isinstance(given, dict) else {OTHERS: given}
-            entry = _entry(timeline.labels, given, "entry in `domain`")
-            domain = tf.gather(np.array(list(given.values())), entry)
-        length = domain[:, 1:] - domain[:, :1]
-        inside = (ends - domain) * [1, -1] >= -SAME_PLACE * length
-        require((length > 0) & inside, "'x' must have two values, and lie within `domain`.")
-        return domain
+def _domain(system: Any, x: tf.Tensor, events: Events, labels: tf.Tensor) -> tf.Tensor:
+    both = tf.stack([x, -x], axis=1)
+    both = tf.where(tf.math.is_finite(both), both, tf.constant(np.inf, tf.float64))
+    domain = ends = tf.math.segment_min(both, events.experiment) * [1, -1]
+    if (given := system.description.domain) is not None:
+        given = given if isinstance(given, dict) else {OTHERS: given}
+        entry = _entry(labels, given, "entry in `domain`")
+        domain = tf.gather(np.array(list(given.values())), entry)
+    length = domain[:, 1:] - domain[:, :1]
+    inside = (ends - domain) * [1, -1] >= -SAME_PLACE * length
+    require((length > 0) & inside, "'x' must have two values, and lie within `domain`.")
+    return domain
 
 
 def _entry(labels: tf.Tensor, known: Collection[str], what: str) -> tf.Tensor:

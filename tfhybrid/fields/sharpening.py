@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfhybrid.fields.problem import FieldProblem
 from tfhybrid.numerics.term_network import BANDS, SHARP
-from tfhybrid.training.objective import apart, pull, whiten
+from tfhybrid.training.objective import pull
 
 _OF_A_KIND = SHARP.units // 2
 # The first candidates lie evenly, about their own width apart.
@@ -39,7 +39,7 @@ class _Unit(NamedTuple):
 def rings(problem: FieldProblem) -> bool:
     """Say whether some term leans on its finest band, as it does to mimic a step."""
     terms = [k for k, network in problem.layout.networks.items() if network.sharp]
-    ends = [problem.sharp(term).start for term in terms if term not in problem.frozen]
+    ends = [problem.sharp(term).start for term in terms if term not in problem.layout.frozen]
     point = np.asarray(problem.point)
     return any(np.std(point[end - BANDS[-1].units : end]) > _RINGING for end in ends)
 
@@ -47,7 +47,9 @@ def rings(problem: FieldProblem) -> bool:
 def sharpen(problem: FieldProblem) -> bool:
     """Place and free the spare units of a problem that is solved without them, if any helps."""
     networks = problem.layout.networks
-    terms = [k for k, network in networks.items() if network.sharp and k not in problem.frozen]
+    terms = [
+        k for k, network in networks.items() if network.sharp and k not in problem.layout.frozen
+    ]
     kinds = [(term, kind) for term in terms for kind in range(2)]
     if not kinds:
         return False
@@ -99,9 +101,8 @@ class _Pursuit:
     def __init__(self, problem: FieldProblem) -> None:
         self._problem, state, shared = problem, problem.state(), problem.layout.shared
         self._weighing, factor = state.review.weighing, np.asarray(state.review.posterior.shared)
-        predicted, slopes = apart(state.rows)
-        residuals = self._white(problem.objective.target - predicted)[:, 0]
-        slopes = self._white(slopes[..., :shared] * problem.objective.columns)
+        residuals = -self._white(problem.objective.likelihood.residuals(state.rows))[:, 0]
+        slopes = self._white(state.rows[..., 1 : 1 + shared] * problem.objective.columns)
         # In this basis the posterior has unit variances. What is left to gain is taken here.
         self._slopes = slopes @ factor.T
         priors = np.asarray(pull(problem.point, self._weighing) * problem.objective.movable)
@@ -148,4 +149,4 @@ class _Pursuit:
         return list(self._units), left
 
     def _white(self, rows: tf.Tensor) -> np.ndarray:
-        return np.asarray(whiten(rows, self._weighing)).reshape(-1, rows.shape[-1])
+        return np.asarray(rows * self._weighing.whitening).reshape(-1, rows.shape[-1])

@@ -1,14 +1,16 @@
 """Predicting a new table of fields."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfhybrid.engine.layout import Layout
 from tfhybrid.errors import InputError, IntegrationError, listing
 from tfhybrid.fields import prediction
+from tfhybrid.fields.experiment import Request
 from tfhybrid.fields.profiles import Profiles
+from tfhybrid.fields.starts import noisy_densities
 
 # Of one experiment: its times, by its distinct positions.
 MAX_GRID = 20_000_000
@@ -16,7 +18,7 @@ _COARSE = 0.02
 
 
 class Predictor(NamedTuple):
-    """A system at fixed weights. `grid` and `densities` are as in `prediction`."""
+    """A system at fixed weights. `grid` and `densities` are as in `prediction.program`."""
 
     layout: Layout
     shared: np.ndarray
@@ -37,7 +39,7 @@ class Predictor(NamedTuple):
                     f"{timeline.where(timeline.first[experiment])} on is past the limit of "
                     f"{MAX_GRID:,} distinct times by distinct positions."
                 )
-        request = prediction.Request(
+        request = Request(
             np.append(timeline.first, len(profiles.x)).astype(np.int32),
             profiles.drives(slice(None)),
             profiles.x,
@@ -58,6 +60,15 @@ class Predictor(NamedTuple):
                 stacklevel=2,
             )
         return rows
+
+
+def predictor_of(layout: Layout, data: Any, solution: Any) -> Predictor:
+    """Laws that were learned in one step belong to the frames' own grid, so they keep it."""
+    grid = np.array(
+        [0.0 if solution.nodes else data.pairs.spacing, data.system.description.nodes or 0]
+    )
+    densities = noisy_densities(data) if solution.nodes else np.zeros(len(layout.system.free), bool)
+    return Predictor(layout.but(knots=0), solution.shared, solution.constants, grid, densities)
 
 
 def check_starts(profiles: Profiles, blanks: bool) -> None:

@@ -4,22 +4,20 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations, Layout, pack, unpack
-from tfhybrid.equations.dual import Dual, entries
-from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.numerics.rosenbrock import Rosenbrock
-from tfhybrid.numerics.stencils import Grid
+from tfhybrid.engine.equations import Equations
+from tfhybrid.engine.layout import Layout
+from tfhybrid.equations.dual import Dual, as_packed
+from tfhybrid.layers.ode_solve import Leg
+from tfhybrid.numerics.events import Course, Event
 from tfhybrid.training.objective import spec
 
-# No step is longer than this share of the experiment. At an equilibrium the values alone would
-# allow any step, but their derivatives and a term of time would not.
-_LONGEST_STEP, _FIRST_STEP = 1 / 16, 1e-3
+# As a share of the experiment.
+_FIRST_STEP = 1e-3
 
 
-class Course(NamedTuple):
+class Setup(NamedTuple):
     """One experiment on one grid."""
 
     x: Any  # [nodes]; the last may be repeated
@@ -28,12 +26,31 @@ class Course(NamedTuple):
     drives: Any  # [stops, ...]: the time, inputs, slopes, infusion rates and bolus of each
 
 
+def events_of(equations: Equations, setup: Setup, span: tf.Tensor) -> tuple[Event, tf.Tensor]:
+    """Return an event `[stops, 1, ...]` for each stop, and their boluses."""
+    inputs, count, drives = (
+        len(equations.system.inputs),
+        len(equations.system.states),
+        setup.drives[:, None],
+    )
+    time, held, slopes, infused, bolus = tf.split(drives, [1, inputs, inputs, count, count], axis=2)
+    zero = tf.zeros_like(time)
+    duration, first = (
+        tf.concat([time[1:], time[-1:]], 0) - time,
+        tf.pad(zero[1:], [[1, 0], [0, 0], [0, 0]], constant_values=1),
+    )
+    others = zero[..., None] + setup.x[:, None], zero + tf.cast(setup.chosen, tf.float64)
+    longest = zero + span * equations.layout.solver.longest_step
+    return Event(
+        time, duration, longest, first, held, slopes, infused, zero + equations.sizes, others
+    ), bolus
+
+
 class FieldSolver:
-    """Integrates fields at given unknowns, with their derivatives if `bound` carries any.
+    """Integrates fields at given unknowns, with or without their `derivatives`.
 
     Args:
         tolerance: The relative error allowed in one step.
-        budget: The number of steps after which the solution becomes NaN.
     """
 
     def __init__(
@@ -45,35 +62,44 @@ class FieldSolver:
         tolerance: tf.Tensor,
     ) -> None:
         width = layout.shared + layout.local if derivatives else 0
-        self.system, self.bound = layout.system, Equations(layout, shared, constants, width)
+        self.system, self.equations = layout.system, Equations(layout, shared, constants, width)
         self._advance = functools.partial(_advance(layout, width), shared, constants, tolerance)
 
-    def variables(self, course: Course, drives: tf.Tensor, x: tf.Tensor) -> dict[str, Dual]:
+    def variables(self, setup: Setup, drives: tf.Tensor, x: tf.Tensor) -> dict[str, Dual]:
         """Return all variables but the fields, at `drives` `[rows or 1, ...]` and `x` `[rows]`."""
-        driven = self.bound.driven(drives[:, :1], drives[:, 1 : 1 + len(self.system.inputs)])
-        parameters = self.bound.parameters(tf.unstack(course.departures, len(self.system.varying)))
-        return parameters | driven | {"x": Dual(x[:, None])}
+        driven = drives[:, :1], drives[:, 1 : 1 + len(self.system.inputs)]
+        weights = self.equations.weights(setup.departures[None])
+        return self.equations.variables(weights, *driven) | {"x": Dual(x[:, None])}
+
+    def initial(self, setup: Setup, starts: list[Dual]) -> tf.Tensor:
+        """Return the first state, given the fields `[nodes, 1]` that have no `initial`."""
+        like = tf.zeros([tf.size(setup.x), 1, 1 + self.equations.width], tf.float64)
+        return self.equations.initial(
+            self.variables(setup, setup.drives[:1], setup.x), starts, like
+        )
+
+    def differentiable(self, setup: Setup, starts: list[Dual]) -> tf.Tensor:
+        """Return the states `[stops, nodes, fields]` at the layers' weights, for a tape."""
+        events, bolus = events_of(self.equations, setup, setup.drives[-1, 0] - setup.drives[0, 0])
+        state = self.initial(setup, starts)[..., 0] + tf.zeros_like(bolus)
+        course = Course(events, state, bolus + tf.zeros_like(state))
+        return self.equations.layout.solver.through(
+            tf.nest.map_structure(lambda x: x[None], course)
+        )[0]
 
     def run(
         self,
-        course: Course,
+        setup: Setup,
         starts: list[Dual],
         budget: tf.Tensor,
         record: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the stops' records end to end, and the share of the `budget` of steps used.
 
-        Args:
-            starts: The fields that have no `initial`, `[nodes, 1]`.
-            record: Takes a stop's index and its state `[nodes, fields, 1 + width]` to some rows.
+        `record` takes a stop's index and its state `[nodes, fields, 1 + width]` to some rows.
         """
-        system, drives = self.system, course.drives
-        scope = self.bound.scope(self.variables(course, drives[:1], course.x))
-        scope.variables |= dict(zip(system.free, starts, strict=True))
-        for field, tree in system.initial.items():
-            scope.variables[field] = scope(tree)
-        like = tf.zeros([tf.size(course.x), 1, 1 + self.bound.width], tf.float64)
-        state = pack([scope.variables[field] for field in system.states], like)
+        system, drives = self.system, setup.drives
+        state = self.initial(setup, starts)
         span = drives[-1, 0] - drives[0, 0]
         # The first stop is reached from itself, with no dose.
         count = len(system.states)
@@ -81,8 +107,8 @@ class FieldSolver:
 
         def visit(k: tf.Tensor, rows: tf.TensorArray, *carried: tf.Tensor) -> tuple[Any, ...]:
             ends = tf.stack([tf.gather(before, k), tf.gather(drives, k)])
-            limits = tf.stack([_LONGEST_STEP * span, budget])
-            carried = self._advance(course._replace(drives=ends), limits, *carried)
+            limits = tf.stack([span, budget])
+            carried = self._advance(setup._replace(drives=ends), limits, *carried)
             return k + 1, rows.write(k, record(k, carried[0])), *carried
 
         stops = tf.shape(drives)[0]
@@ -103,8 +129,8 @@ def _advance(layout: Layout, width: int) -> Callable[..., tuple[tf.Tensor, ...]]
         return tf.TensorSpec([size], dtype)
 
     ends = tf.TensorSpec([2, 1 + 2 * inputs + 2 * count], tf.float64)
-    course = Course(spec(1), vector(len(system.walls), tf.bool), vector(len(system.varying)), ends)
-    signature = [vector(layout.shared), vector(layout.constants), spec(0), course, vector(2)]
+    setup = Setup(spec(1), vector(len(system.walls), tf.bool), vector(len(system.varying)), ends)
+    signature = [vector(layout.shared), vector(layout.constants), spec(0), setup, vector(2)]
     signature += [tf.TensorSpec(shape, tf.float64), spec(0), spec(0)]
 
     @tf.function(input_signature=signature, jit_compile=True, autograph=False)
@@ -112,50 +138,22 @@ def _advance(layout: Layout, width: int) -> Callable[..., tuple[tf.Tensor, ...]]
         shared: tf.Tensor,
         constants: tf.Tensor,
         tolerance: tf.Tensor,
-        course: Course,
+        setup: Setup,
         limits: tf.Tensor,
         state: tf.Tensor,
         h: tf.Tensor,
         used: tf.Tensor,
     ) -> tuple[tf.Tensor, ...]:
-        grid, (longest, budget) = Grid(course.x[None]), tf.unstack(limits)
-        before, here = tf.split(course.drives, 2)
-        since, held, slopes, infused, bolus = tf.split(before, [1, inputs, inputs, count, count], 1)
-        departures = tf.unstack(course.departures, len(system.varying))
-
-        def equations(bound: Equations) -> tuple[FieldRates, dict[str, Dual]]:
-            rates = FieldRates(system, bound.terms, grid, course.chosen[None])
-            return rates, bound.parameters(departures)
-
-        bound = Equations(layout, shared, constants, width)
-        full = equations(bound)
-        plain = equations(Equations(layout, shared, constants, 0)) if width else full
-
-        def rate(elapsed: tf.Tensor, state: tf.Tensor, in_time: bool = False) -> tf.Tensor:
-            rates, parameters = plain if in_time else full
-            driven = bound.driven(since + elapsed[0], held + slopes * elapsed[0])
-            if in_time and state.shape[2] > 1:
-                last = np.eye(state.shape[2])[-1]
-                speeds = zip(driven.items(), [tf.ones_like(since), *entries(slopes)], strict=True)
-                driven = {name: Dual(d.value, speed * last) for (name, d), speed in speeds}
-            found = rates(parameters | driven, unpack(state), list(map(Dual, entries(infused))))
-            return pack(found, state)
-
-        integrator = Rosenbrock(
-            rate,
-            None,
-            tolerance,
-            bound.sizes[:, None],
-            budget,
-            functools.partial(rate, in_time=True),
-            grid.volume[..., None],
+        equations, (span, budget) = Equations(layout, shared, constants, width), tf.unstack(limits)
+        plain = Equations(layout, shared, constants, 0) if width else None
+        weights, (events, bolus) = (
+            equations.weights(setup.departures[None], plain),
+            events_of(equations, setup, span),
         )
-        state += bolus[..., None] * (np.arange(1 + width) == 0)
-        duration, h = (tf.reshape(x, [1, 1, 1]) for x in (here[0, 0] - since, h))
-        state, h, used = integrator.advance(state, duration, h, longest, used)
-        rates, parameters = full
-        variables = parameters | bound.driven(here[:, :1], here[:, 1 : 1 + inputs])
-        state = pack(rates.pinned(variables, unpack(state)), state)
+        before, here = (tf.nest.map_structure(lambda x, k=k: x[k], events) for k in (0, 1))
+        carried = [state + as_packed(bolus[0], 1 + width), tf.reshape(h, [1, 1, 1]), used]
+        state, h, used = layout.solver(carried, leg=Leg(before, weights, tolerance, budget))
+        state = layout.rhs.pinned(here.arguments(0.0, state[None]), weights)[0]
         return tf.ensure_shape(state, shape), tf.reshape(h, []), used
 
     return advance

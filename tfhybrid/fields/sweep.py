@@ -11,7 +11,7 @@ from tfhybrid.equations.dual import Dual, maximum
 from tfhybrid.fields.frames import variable_names
 from tfhybrid.fields.problem import violations
 from tfhybrid.fields.profiles import Profiles
-from tfhybrid.fields.solver import Course, FieldSolver, each, interpolate
+from tfhybrid.fields.solver import FieldSolver, Setup, each, interpolate
 from tfhybrid.fields.starts import Starts
 from tfhybrid.training.objective import spec
 from tfhybrid.training.search import Program
@@ -26,7 +26,7 @@ class Sites(NamedTuple):
 
     x: Any  # in the order of their stops
     first: Any  # the first site of each stop, and then the number of sites
-    drives: Any  # of each stop, as in `Course`
+    drives: Any  # of each stop, as in `Setup`
     first_stop: Any  # of each experiment, and then the number of stops
 
 
@@ -95,9 +95,7 @@ def program(layout: Layout, derivatives: bool) -> Program:
             *shifts, departures = tf.split(
                 local[index], [knots] * len(system.free) + [len(system.varying)]
             )
-            course = Course(
-                grids.x[index], grids.chosen[index], departures, sites.drives[first:end]
-            )
+            setup = Setup(grids.x[index], grids.chosen[index], departures, sites.drives[first:end])
             starts = []
             for field, shift in enumerate(shifts):
                 profile, spread, floor = (part[index, field] for part in grids.starts)
@@ -110,16 +108,16 @@ def program(layout: Layout, derivatives: bool) -> Program:
 
             def record(k: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
                 x = sites.x[sites.first[first + k] : sites.first[first + k + 1]]
-                variables = solver.variables(course, course.drives[k : k + 1], x)
-                return solver.bound.outputs(variables, interpolate(x, course.x, state))
+                variables = solver.variables(setup, setup.drives[k : k + 1], x)
+                return solver.equations.outputs(variables, interpolate(x, setup.x, state))
 
             steps = budget + _STEPS_PER_STOP * tf.cast(end - first, tf.float64)
-            return solver.run(course, starts, steps, record)
+            return solver.run(setup, starts, steps, record)
 
         rows, effort = each(experiments, experiment)
         rows = tf.reshape(rows, [-1, 1 + width])
         if system.constraints:
-            rows = tf.concat([rows, violations(solver.bound, points)], axis=0)
+            rows = tf.concat([rows, violations(solver.equations, points)], axis=0)
         return tf.gather(rows, picks), tf.reduce_max(effort)
 
     return run

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from tfhybrid.inference.predictive import interval
+
 GOALS = ("final", "nadir", "mean")
 
 
@@ -33,14 +35,11 @@ def comparison(names: Sequence[str], found: dict[str, np.ndarray]) -> pd.DataFra
     parts = {}
     for measure, values in found.items():
         draws = values[1:] if len(values) > 1 else values
-        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0, method="inverted_cdf")
         scores = draws if measure == "regrowth" else -draws
         best = np.isclose(scores, scores.max(axis=1, keepdims=True), rtol=1e-9, atol=0)
-        columns = {
-            "value": values[0],
-            "lower": np.minimum(lower, values[0]),
-            "upper": np.maximum(upper, values[0]),
-        }
+        columns = dict(
+            zip(("value", "lower", "upper"), interval(values[0], draws=draws), strict=True)
+        )
         chance = np.mean(best / best.sum(axis=1, keepdims=True), axis=0)
         parts[measure] = pd.DataFrame(columns | {"probability": chance}, list(names))
     return pd.concat(parts, names=["measure", "schedule"])

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import spatial
 
-from tfhybrid.data.timeline import SAME_TIME, Timeline
+from tfhybrid.data.events import SAME_TIME
+from tfhybrid.data.timeline import Timeline
 
 # The ends of the range are themselves estimates; this share of it is allowed beyond them.
 _MARGIN = 0.02

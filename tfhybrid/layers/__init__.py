@@ -10,6 +10,7 @@ from tfhybrid.layers.midpoint_residual import MidpointResidual
 from tfhybrid.layers.midpoint_step import MidpointStep
 from tfhybrid.layers.nodal_mlp import NodalMLP
 from tfhybrid.layers.ode_residual import ODEResidual
+from tfhybrid.layers.ode_solve import ODESolve
 from tfhybrid.layers.parameter import Parameter
 from tfhybrid.layers.right_hand_side import RightHandSide
 from tfhybrid.layers.runge_kutta_residual import RungeKuttaResidual
@@ -27,6 +28,7 @@ __all__ = [
     "MidpointStep",
     "NodalMLP",
     "ODEResidual",
+    "ODESolve",
     "Parameter",
     "RightHandSide",
     "RungeKuttaResidual",

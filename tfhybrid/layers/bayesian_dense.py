@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.errors import InputError
-from tfhybrid.layers.base import register
-from tfhybrid.layers.checksum import Checksummed
+from tfhybrid.layers.base import Checksummed, register
 
 
 @register

@@ -1,8 +1,10 @@
 """The net outflow from each node's cell."""
 
+from typing import Any
+
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, where
 from tfhybrid.layers.base import Float64Layer, register
 from tfhybrid.numerics.stencils import Grid, end_to_end
 
@@ -13,7 +15,8 @@ class Divergence(Float64Layer):
 
     Shapes: `[flux, x]` for closed walls, or `[flux, x, outflow]`, to `[batch, nodes, channels]`.
     `flux` is `[batch, nodes - 1, channels]`, as from `Flux`, and `x` is `[batch, nodes, 1]`.
-    `outflow` `[batch, 2, channels]` is the outward flux at the left and at the right wall.
+    `outflow` `[batch, 2, channels]` is the outward flux at the left and at the right wall. With a
+    `grid`, it takes `Dual`s: the flux, and any outflows at the nodes, which are 0 but at a wall.
 
     Example:
         >>> x = tf.constant([[[0.0], [1.0], [2.0]]], "float64")
@@ -21,13 +24,22 @@ class Divergence(Float64Layer):
         [2.0, 0.0, -2.0]
     """
 
-    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+    def call(self, inputs: list[Any], grid: Grid | None = None) -> Any:
+        if grid:
+            flux, *outflows = inputs
+            total = grid.divergence(flux)
+            return sum((outflow * grid.per_volume for outflow in outflows), total)
         flux, x, *outflow = inputs
         grid, nodal = Grid(x[..., 0]), tf.pad(flux, [[0, 0], [0, 1], [0, 0]])
-        total = grid.divergence(Dual(end_to_end(nodal, nodal).value[:-1]))
+        parts = [Dual(end_to_end(nodal, nodal).value[:-1])]
         for side, wall in enumerate(grid.walls if outflow else ()):
-            total += grid.outflow(wall, end_to_end(outflow[0][:, side : side + 1], nodal))
-        return tf.reshape(total.value, tf.shape(nodal))
+            leaving = end_to_end(outflow[0][:, side : side + 1], nodal)
+            parts.append(where(wall, leaving, leaving.constant(0)))
+        return tf.reshape(self.call(parts, grid).value, tf.shape(nodal))
 
     def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
         return (*input_shape[1][:2], input_shape[0][2])

@@ -1,107 +1,143 @@
 """What the layers of equation text share: a layer for each unknown."""
 
-import functools
 import re
 from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import keras
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.description import Description
+from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.equations.evaluation import Term
 from tfhybrid.equations.system import System
 from tfhybrid.errors import InputError
-from tfhybrid.layers import user_parts
 from tfhybrid.layers.base import Float64Layer
 from tfhybrid.layers.hidden_term import HiddenTerm
-from tfhybrid.layers.nodal_mlp import NodalMLP
 from tfhybrid.layers.parameter import Parameter
-from tfhybrid.layers.user_parts import Part
+from tfhybrid.numerics import user_parts
+from tfhybrid.numerics.layer_term import LayerFunction, LayerNetwork
+from tfhybrid.numerics.stencils import Grid
 
 
-def unknown_layers(
-    system: System, dtype: Any, own: Mapping[str, Part] | None = None
-) -> tuple[list[Any], list[Parameter]]:
-    """Return a built layer for each hidden term, but for the user's `own`, and each parameter."""
+@dataclass(frozen=True)
+class Weights:
+    """The parameters and the terms of a stateless call, whose derivatives the rates then carry.
 
-    def name(kind: str, index: int, given: str) -> str:
-        # TensorFlow's name scopes take only ASCII.
-        return f"{kind}_{given if re.fullmatch(r'[A-Za-z0-9_]+', given) else index}"
+    Attributes:
+        values: The parameters, and any other variable that has derivatives.
+        plain: The same without derivatives, if there are any, for a stiff solver's Jacobian.
+        grid, infusions, central: For fields: the geometry, if it is already known; rates
+            `[1, fields]` to add everywhere; and whether to go without upwinding.
+    """
 
-    terms: list[Any] = []
-    seed = system.description.seed
-    term = NodalMLP if system.spatial else HiddenTerm
-    for i, (given, spec) in enumerate(system.description.hidden.items()):
-        if own and given in own:
-            terms.append(own[given])
-            continue
-        terms.append(term(**spec.config(), seed=seed + i, dtype=dtype, name=name("term", i, given)))
-        terms[-1].build((None, system.arity[given]))
-    parameters = []
-    for i, (given, fitted) in enumerate(system.fitted.items()):
-        title = name("parameter", i, given)
-        parameters.append(Parameter(fitted.guess, fitted.min, fitted.max, dtype=dtype, name=title))
-        parameters[-1].build((None, 1))
-    return terms, parameters
-
-
-def own_terms(hidden: Any) -> tuple[Any, dict[str, Part]]:
-    """Return `hidden` as a description has it, and the layers and functions that it held."""
-    named = hidden if isinstance(hidden, Mapping) else {}
-    own = {k: user_parts.checked(f"hidden.{k}", v) for k, v in named.items() if callable(v)}
-    return {**hidden, **{name: {} for name in own}} if own else hidden, own
+    values: Mapping[str, Dual]
+    terms: Mapping[str, Term]
+    plain: "Weights | None" = None
+    grid: Grid | None = None
+    infusions: tf.Tensor | None = None
+    central: bool = False
 
 
 class EquationLayer(Float64Layer):
-    """The rates of a `system`, whose unknowns are in `terms` and `parameters`."""
+    """The rates of a `system`, whose unknowns are in `terms` and `parameters`.
 
-    def __init__(self, system: System, own: Mapping[str, Part], **kwargs: Any) -> None:
+    Attributes:
+        own: The names of the terms that are the user's layers or functions.
+    """
+
+    description_type: ClassVar[type[Description]] = Description
+    system_type: ClassVar[type[System]] = System
+    term_type: ClassVar[type[HiddenTerm]] = HiddenTerm
+
+    def __init__(self, description: dict[str, Any], **kwargs: Any) -> None:
+        # A zoo model passes its whole description, since its other expressions share the unknowns.
+        description |= {k: kwargs.pop(k) for k in self.description_type.model_fields if k in kwargs}
         super().__init__(**kwargs)
-        self.system, self._own = system, tuple(own)
-        self.terms, self.parameters = unknown_layers(system, self.dtype_policy, own)
+        description, own = without_layers(description)
+        system: Any = self.system_type(self.description_type.checked(**description))
+        terms, seed = [], system.description.seed
+        for i, (name, spec) in enumerate(system.description.hidden.items()):
+            blank = tf.zeros([1, system.arity[name]], self.compute_dtype)
+            if name in own:
+                terms.append(own[name])
+                shape = user_parts.applied(own[name], entries(blank), joined=True).shape
+                if shape != (1, 1):
+                    raise InputError(f"The term {name!r} must give `[batch, 1]`, got {shape}.")
+            else:
+                named = self._named("term", i, name)
+                terms.append(self.term_type(**spec.config(), seed=seed + i, **named))
+                terms[-1].build(blank.shape)
+        self.system, self.own, self.terms = system, frozenset(own), terms
+        self.parameters = [
+            Parameter(spec.guess, spec.min, spec.max, **self._named("parameter", i, name))
+            for i, (name, spec) in enumerate(system.fitted.items())
+        ]
+        for layer in (self, *self.parameters):
+            layer.built = True
 
-    def build(self, input_shape: Any) -> None:
-        for name, term in self._unknowns()[1].items():
-            if name in self._own:
-                term([Dual(tf.zeros([1, 1], self.compute_dtype))] * self.system.arity[name])
+    def unknowns(self) -> dict[str, Any]:
+        """Return the terms' layers and then the parameters', by name."""
+        names = *self.system.description.hidden, *self.system.fitted
+        return dict(zip(names, (*self.terms, *self.parameters), strict=True))
+
+    def present(self) -> Weights:
+        """Return the unknowns at the layers' present weights."""
+        system, layers = self.system, self.unknowns()
+        terms: dict[str, Term] = {}
+        values = {k: Dual(tf.constant(v, self.compute_dtype)) for k, v in system.known.items()}
+        for name in system.fitted:
+            layer = layers[name]
+            values[name] = layer(inputs=Dual(layer.kernel.value[0]), anchor=layer.anchor.value)
+        for name, arity in system.arity.items():
+            if name in self.own:
+                fixed = [False] * len(user_parts.weights_of(layers[name]))
+                terms[name] = LayerFunction(LayerNetwork(layers[name], arity, fixed))
+            else:
+                terms[name] = called(layers[name], layers[name].function())
+        return Weights(values, terms)
 
     def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
         return input_shape[1]
 
-    def get_config(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
+        """Return the description as JSON, with the user's own layers in it."""
         config = self.system.description.config()
-        for name, term in zip(self.system.description.hidden, self.terms, strict=True):
-            if name in self._own:
-                config["hidden"][name] = user_parts.serialized(term)
-        return {**super().get_config(), **config}
+        for name in self.own:
+            config["hidden"][name] = user_parts.serialized(self.unknowns()[name])
+        return config
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | self.description()
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        hidden = {
-            name: keras.saving.deserialize_keras_object(term) if "class_name" in term else term
-            for name, term in config.get("hidden", {}).items()
-        }
-        given: dict[str, Any] = config | {"hidden": hidden}
-        return cls(**given)
+        return cls(**with_layers(config))
 
-    def _unknowns(self) -> tuple[dict[str, Dual], dict[str, Term]]:
-        """Return the parameters and the terms at their present weights."""
-        system = self.system
-        values = {k: tf.constant(v, self.compute_dtype) for k, v in system.known.items()}
-        values |= {k: layer.value for k, layer in zip(system.fitted, self.parameters, strict=True)}
-        terms = {
-            name: functools.partial(_own_term, name, term) if name in self._own else term.function()
-            for name, term in zip(system.description.hidden, self.terms, strict=True)
-        }
-        return {k: Dual(v) for k, v in values.items()}, terms
+    def _named(self, kind: str, index: int, given: str) -> dict[str, Any]:
+        # TensorFlow's name scopes take only ASCII.
+        name = given if re.fullmatch(r"[A-Za-z0-9_]+", given) else index
+        return {"name": f"{kind}_{name}", "dtype": self.dtype_policy}
 
 
-def _own_term(name: str, part: Part, arguments: list[Dual]) -> Dual:
-    blank = sum(
-        (tf.zeros_like(x.value) for x in arguments), tf.zeros([1, 1], arguments[0].value.dtype)
-    )
-    value = user_parts.applied(part, [x.value + blank for x in arguments], joined=True)
-    if not value.shape.is_compatible_with([None, 1]):
-        raise InputError(f"The term {name!r} must give `[batch, 1]`, got {value.shape}.")
-    return Dual(value)
+def called(layer: HiddenTerm, function: Term) -> Term:
+    """Return a term that calls its layer, statelessly."""
+    return lambda arguments: layer(inputs=arguments, weights=function)
+
+
+def without_layers(description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a description with no constraints for the user's own terms, and those terms."""
+    hidden = description.get("hidden")
+    named = hidden if isinstance(hidden, Mapping) else {}
+    own = {k: user_parts.checked(f"hidden.{k}", v) for k, v in named.items() if callable(v)}
+    return description | {"hidden": {**named, **{k: {} for k in own}} if own else hidden}, own
+
+
+def with_layers(config: dict[str, Any]) -> dict[str, Any]:
+    """Undo `EquationLayer.description`."""
+    hidden = {
+        name: keras.saving.deserialize_keras_object(term) if "class_name" in term else term
+        for name, term in config.get("hidden", {}).items()
+    }
+    return config | {"hidden": hidden} if hidden else config

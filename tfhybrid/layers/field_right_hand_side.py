@@ -2,16 +2,24 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfhybrid.equations.description import FieldDescription
+from tfhybrid.equations.dual import Dual, entries, pack, unpack, where
 from tfhybrid.equations.field_system import FieldSystem
+from tfhybrid.equations.tree import Number
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.layers.equation_layer import EquationLayer, own_terms
-from tfhybrid.layers.field_rates import FieldRates
-from tfhybrid.numerics.stencils import Grid, end_to_end
+from tfhybrid.layers.divergence import Divergence
+from tfhybrid.layers.equation_layer import EquationLayer, Weights
+from tfhybrid.layers.fixed_walls import FixedWalls
+from tfhybrid.layers.flux import Flux
+from tfhybrid.layers.nodal_mlp import NodalMLP
+from tfhybrid.numerics.field_scope import NodeScope
+from tfhybrid.numerics.stages import shape_of
+from tfhybrid.numerics.stencils import Grid, mean
+
+_ZERO = Number(0.0)
 
 
 @register
@@ -23,8 +31,10 @@ class FieldRightHandSide(EquationLayer):
 
     Shapes: `[t, y, x]`, or `[t, y, x, inputs]`, to `[batch, nodes, fields]`, with `t` `[batch, 1]`,
     `y` `[batch, nodes, fields]`, `x` `[batch, nodes, 1]` and `inputs` `[batch, inputs]`.
+    `weights` are as for `RightHandSide`. A last input `[batch, walls]` can say which walls apply.
 
     Example:
+        >>> import numpy as np
         >>> rhs = FieldRightHandSide({"u": "dx(dx(u))"}, boundaries={"u": [0, 4]})
         >>> x = np.arange(3.0).reshape(1, 3, 1)
         >>> rhs([np.zeros((1, 1)), x**2, x])[0, :, 0].numpy().tolist()
@@ -32,6 +42,7 @@ class FieldRightHandSide(EquationLayer):
     """
 
     system: FieldSystem
+    description_type, system_type, term_type = FieldDescription, FieldSystem, NodalMLP
 
     def __init__(
         self,
@@ -44,35 +55,77 @@ class FieldRightHandSide(EquationLayer):
         upwind: bool = True,
         **kwargs: Any,
     ) -> None:
-        hidden, own = own_terms(hidden)
-        description = FieldDescription.checked(
-            equations=equations,
-            parameters=parameters,
-            hidden=hidden,
-            inputs=inputs,
-            boundaries=boundaries,
-            seed=seed,
-        )
-        for field, sides in description.boundaries.items():
-            if isinstance(sides, dict):
-                raise InputError(
-                    f"A layer knows no experiments, so {field!r} needs one [left, right]. Walls "
-                    "can differ from row to row through `inputs`."
-                )
-        super().__init__(FieldSystem(description), own, **kwargs)
-        self.upwind = upwind
+        given = {"parameters": parameters, "hidden": hidden, "inputs": inputs, "seed": seed}
+        super().__init__({"equations": equations, "boundaries": boundaries, **given}, **kwargs)
+        self.flux = Flux(upwind, dtype=self.dtype_policy)
+        self.central_flux = Flux(False, dtype=self.dtype_policy)
+        self.divergence = Divergence(dtype=self.dtype_policy)
+        self.fixed_walls = FixedWalls(dtype=self.dtype_policy)
 
-    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
-        t, y, x, *drives = inputs
-        system, names = self.system, ("t", *self.system.inputs)
-        driven = tf.unstack(tf.concat([t, *drives], axis=1)[..., None, None], len(names), axis=1)
-        variables, terms = self._unknowns()
-        variables |= {name: end_to_end(v, x) for name, v in zip(names, driven, strict=True)}
-        fields = [end_to_end(part, x) for part in tf.split(y, len(system.states), axis=2)]
-        everywhere = np.ones((1, len(system.walls)), bool)
-        equations = FieldRates(system, terms, Grid(x[..., 0]), everywhere, self.upwind)
-        rates = equations(variables, fields)
-        return tf.reshape(tf.concat([rate.value for rate in rates], axis=1), tf.shape(y))
+    def call(self, inputs: list[tf.Tensor], weights: Weights | None = None) -> tf.Tensor:
+        t, y, *others = inputs
+        system, state = self.system, y if weights else y[..., None]
+        scope, walls = self._scope([t, state, *others], weights or self.present())
+        grid, zero, rates = scope.grid, scope(_ZERO), []
+        for index, name in enumerate(system.states):
+            rate, still, outflows = scope(system.sources.get(name, _ZERO)), grid.volume <= 0, []
+            if weights and weights.infusions is not None:
+                rate += Dual(weights.infusions[:, index : index + 1])
+            for wall, nodes in walls[name]:
+                if wall.fixed:
+                    still |= nodes
+                else:
+                    outflows.append(where(nodes, scope(wall.tree), zero))
+            if name in system.fluxes:
+                flux = self._flux(scope, name, bool(weights and weights.central))
+                rate -= self.divergence(inputs=[flux, *outflows], grid=grid)
+            rates.append(self.fixed_walls(inputs=[rate, zero], nodes=still))
+        found = _packed(rates, state)
+        return found if weights else found[..., 0]
+
+    def pinned(self, inputs: list[tf.Tensor], weights: Weights) -> tf.Tensor:
+        """Return `y` with the values that the walls fix. The shapes are a stateless call's."""
+        scope, _ = self._scope(inputs, weights)
+        return _packed([scope.variables[name] for name in self.system.states], inputs[1])
+
+    def _scope(self, inputs: list[tf.Tensor], weights: Weights) -> tuple[NodeScope, dict[str, Any]]:
+        """Return the variables with the fixed walls in place, and each field's walls and nodes."""
+        t, y, x, *others = inputs
+        system, grid = self.system, weights.grid or Grid(x[..., 0])
+
+        def at_nodes(rows: tf.Tensor) -> tf.Tensor:
+            row = tf.range(tf.size(x)) // tf.shape(x)[1]
+            return rows if rows.shape[0] == 1 else tf.gather(rows, row)
+
+        driven = [column for rows in (t, *others[:1]) for column in entries(at_nodes(rows))]
+        given = [*map(Dual, driven), *unpack(tf.reshape(y, [-1, *y.shape[2:]]))]
+        variables = dict(zip(("t", *system.inputs, *system.states), given, strict=True))
+        variables |= weights.values
+        if not others[1:] and system.labelled:
+            raise InputError(
+                "A layer knows no experiments, so each field needs one [left, right]. Walls can "
+                "differ from row to row through `inputs`."
+            )
+        applies = entries(at_nodes(others[1])) if others[1:] else [1] * len(system.walls)
+        walls: dict[str, Any] = {name: [] for name in system.states}
+        for wall, chosen in zip(system.walls, applies, strict=True):
+            walls[wall.field].append((wall, nodes := grid.walls[wall.side] & (chosen > 0)))
+            if wall.fixed:
+                pair = variables[wall.field], NodeScope(variables, weights.terms, grid)(wall.tree)
+                variables[wall.field] = self.fixed_walls(inputs=pair, nodes=nodes)
+        return NodeScope(variables, weights.terms, grid), walls
+
+    def _flux(self, scope: NodeScope, name: str, central: bool) -> Dual:
+        diffusivity, drift, rest = self.system.fluxes[name]
+        parts = [scope.variables[name], mean(*scope.faces(diffusivity or _ZERO))]
+        parts += scope.faces(drift) if drift else ()
+        flux = (self.central_flux if central else self.flux)(inputs=parts, grid=scope.grid)
+        return flux - mean(*scope.faces(rest)) if rest else flux
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "upwind": self.upwind}
+        return {**super().get_config(), "upwind": self.flux.upwind}
+
+
+def _packed(fields: list[Dual], like: tf.Tensor) -> tf.Tensor:
+    flat = pack(fields, tf.reshape(like, [-1, *like.shape[2:]]))
+    return tf.reshape(flat, [*shape_of(like)[:2], *flat.shape[1:]])

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfhybrid.equations.dual import where
 from tfhybrid.layers.base import Float64Layer, register
 
 
@@ -17,6 +18,7 @@ class FixedWalls(Float64Layer):
         left, right: Whether that wall is fixed.
 
     Shapes: `[u, values]` to `u` `[batch, nodes, channels]`, with `values` `[batch, 2, channels]`.
+    With a mask of the fixed `nodes`, they are `Dual`s.
 
     Example:
         >>> u, values = tf.zeros((1, 3, 1), "float64"), tf.constant([[[4.0], [5.0]]], "float64")
@@ -26,10 +28,12 @@ class FixedWalls(Float64Layer):
 
     def __init__(self, left: bool = True, right: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.left, self.right = left, right
+        self.left, self.right, self.built = left, right, True
 
-    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+    def call(self, inputs: list[Any], nodes: tf.Tensor | None = None) -> Any:
         u, values = inputs
+        if nodes is not None:
+            return where(nodes, values, u)
         left, right = (values if self.left else u)[:, :1], (values if self.right else u)[:, -1:]
         return tf.concat([left, u[:, 1:-1], right], axis=1)
 

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.equations.description import TermSpec
-from tfhybrid.equations.dual import Dual
-from tfhybrid.layers.base import Float64Layer, register
-from tfhybrid.layers.checksum import Arrays
+from tfhybrid.equations.dual import Dual, entries
+from tfhybrid.equations.evaluation import Term
+from tfhybrid.layers.base import Arrays, Float64Layer, register
 from tfhybrid.numerics.term_function import TermFunction
 from tfhybrid.numerics.term_network import TermNetwork
 
@@ -30,7 +30,8 @@ class HiddenTerm(Float64Layer):
         activation: The name of the network's activation.
         seed: Places the network's units.
 
-    Shapes: `[..., arguments]` to `[..., 1]`.
+    Shapes: `[..., arguments]` to `[..., 1]`. With `weights`, the network at other weights than the
+    layer's own, the call is stateless and takes a `Dual` for each argument to a `Dual`.
 
     Example:
         >>> effect = HiddenTerm(min=0, zero_at=0, monotone="increasing")
@@ -38,7 +39,7 @@ class HiddenTerm(Float64Layer):
         0.0
     """
 
-    sharp = False  # as in `TermNetwork`
+    nodal = False  # as in `TermNetwork`
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class HiddenTerm(Float64Layer):
         self._seed = random.getrandbits(32) if seed is None else seed
 
     def build(self, input_shape: Any) -> None:
-        self.network = TermNetwork(self.spec, input_shape[-1], sharp=self.sharp)
+        self.network = TermNetwork(self.spec, input_shape[-1], nodal=self.nodal)
         self.kernel = self.add_weight(
             name="kernel", shape=(self.network.size,), initializer="zeros"
         )
@@ -78,9 +79,11 @@ class HiddenTerm(Float64Layer):
         """Return the term at its present weights, for use in equations."""
         return TermFunction(self.network, self.kernel.value, self.anchor.value)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        columns = tf.split(tf.reshape(inputs, [-1, self.network.arity]), self.network.arity, axis=1)
-        values = self.function()([Dual(column) for column in columns]).value
+    def call(self, inputs: Any, weights: Term | None = None) -> Any:
+        if weights:
+            return weights(inputs)
+        columns = entries(tf.reshape(inputs, [-1, self.network.arity]))
+        values = self.function()([*map(Dual, columns)]).value
         return tf.reshape(values, tf.concat([tf.shape(inputs)[:-1], [1]], axis=0))
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

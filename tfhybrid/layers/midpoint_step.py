@@ -5,8 +5,8 @@ from typing import Any
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.layers.runge_kutta_step import Stepper
-from tfhybrid.layers.user_parts import Part
 from tfhybrid.numerics.butcher import generalised_midpoint
+from tfhybrid.numerics.user_parts import Part
 
 
 @register

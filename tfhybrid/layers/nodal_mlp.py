@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.equations.evaluation import Term
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
 from tfhybrid.layers.hidden_term import HiddenTerm
@@ -28,7 +29,7 @@ class NodalMLP(HiddenTerm):
         (2, 51, 1)
     """
 
-    sharp = True
+    nodal = True
 
     def __init__(self, stencil: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -46,9 +47,9 @@ class NodalMLP(HiddenTerm):
             self.build(fields.shape)
         super().adapt(np.tile(fields.reshape(-1, fields.shape[-1]), self.stencil), scale)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Any, weights: Term | None = None) -> Any:
         if self.stencil == 1:
-            return super().call(inputs)
+            return super().call(inputs, weights)
         count, reach = tf.shape(inputs)[1], self.stencil // 2
         shifts = [0, *range(-reach, 0), *range(1, reach + 1)]
         read = [tf.clip_by_value(tf.range(count) + shift, 0, count - 1) for shift in shifts]

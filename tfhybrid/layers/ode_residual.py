@@ -5,13 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfhybrid.layers import user_parts
+from tfhybrid.equations.dual import as_packed
 from tfhybrid.layers.base import register
+from tfhybrid.layers.equation_layer import Weights
 from tfhybrid.layers.rate_layer import RateLayer
-from tfhybrid.layers.user_parts import Part
+from tfhybrid.numerics import user_parts
+from tfhybrid.numerics.user_parts import Part
 
 
-def with_time_derivative(
+def _with_time_derivative(
     function: Callable[[tf.Tensor], tf.Tensor], t: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Return `function(t)` `[batch, columns]` and its derivative in `t` `[batch, 1]`.
@@ -37,7 +39,8 @@ class ODEResidual(RateLayer):
         rhs: Gives `dy/dt`: a `RightHandSide`, or your own layer or function, as in `RateLayer`.
 
     Shapes: `t` `[batch, 1]`, or `[t, inputs]`, to `[batch, states]`. Inputs reach both layers, and
-    count as constant in time.
+    count as constant in time. A stateless call takes `weights` for a `RightHandSide`, and as
+    `curve` the surrogate's states, with their last axis of derivatives, and its slopes.
 
     Example:
         >>> from tfhybrid.layers import RightHandSide, Surrogate
@@ -49,6 +52,7 @@ class ODEResidual(RateLayer):
     def __init__(self, surrogate: Part, rhs: Part, **kwargs: Any) -> None:
         super().__init__(rhs, **kwargs)
         self.surrogate = user_parts.checked("`surrogate`", surrogate)
+        self.built = all(getattr(part, "built", False) for part in (surrogate, rhs))
 
     def build(self, input_shape: Any) -> None:
         t, *drives = input_shape if isinstance(input_shape[0], list | tuple) else [input_shape]
@@ -57,9 +61,12 @@ class ODEResidual(RateLayer):
         )
         self.build_rhs([t, y.shape, *drives])
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def call(self, inputs: Any, weights: Weights | None = None, curve: Any = None) -> tf.Tensor:
         t, *drives = tf.nest.flatten(inputs)
-        y, slope = with_time_derivative(
+        if weights:
+            y, slope = curve
+            return as_packed(slope, y.shape[2]) - self.rhs([t, y, *drives], weights=weights)
+        y, slope = _with_time_derivative(
             lambda t: user_parts.applied(self.surrogate, [tf.concat([t, *drives], 1)], True), t
         )
         return slope - self.rate(t, y, *drives)

@@ -52,7 +52,8 @@ class Parameter(Float64Layer):
 
     The optimiser moves a free weight, and a smooth curve takes that inside the bounds.
 
-    Shapes: any `[batch, ...]` to `[batch, 1]`, the value repeated. `value` is the scalar.
+    Shapes: any `[batch, ...]` to `[batch, 1]`, the value repeated. `value` is the scalar. With an
+    `anchor`, the call is stateless and takes a free weight to the value, each as a `Dual`.
 
     Example:
         >>> rate = Parameter(0.5, min=0)
@@ -75,7 +76,9 @@ class Parameter(Float64Layer):
     def value(self) -> tf.Tensor:
         return bounded(self.kernel.value[0], self.anchor.value, count_bounds(self.spec))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: Any, anchor: tf.Tensor | None = None) -> Any:
+        if anchor is not None:
+            return inputs.through(lambda free: bounded(free, anchor, count_bounds(self.spec)))
         return tf.fill([tf.shape(inputs)[0], 1], self.value)
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:

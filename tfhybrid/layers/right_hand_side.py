@@ -4,12 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfhybrid.equations.description import Description
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, entries, pack, unpack
 from tfhybrid.equations.evaluation import Scope
-from tfhybrid.equations.system import System
 from tfhybrid.layers.base import register
-from tfhybrid.layers.equation_layer import EquationLayer, own_terms
+from tfhybrid.layers.equation_layer import EquationLayer, Weights
 
 
 @register
@@ -20,7 +18,8 @@ class RightHandSide(EquationLayer):
     from `[batch, arguments]` to `[batch, 1]`, or a function of one `[batch, 1]` for each argument.
 
     Shapes: `[t, y]`, or `[t, y, inputs]`, to `[batch, states]`, with `t` `[batch, 1]`, `y`
-    `[batch, states]` and `inputs` `[batch, inputs]`.
+    `[batch, states]` and `inputs` `[batch, inputs]`. With `weights`, the call is stateless, and
+    `y` and the result have a last axis: the value, and then its derivatives.
 
     Example:
         >>> rhs = RightHandSide({"N": "r*N"}, parameters={"r": {"guess": 2}})
@@ -37,16 +36,15 @@ class RightHandSide(EquationLayer):
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
-        hidden, own = own_terms(hidden)
-        description = Description.checked(
-            equations=equations, parameters=parameters, hidden=hidden, inputs=inputs, seed=seed
-        )
-        super().__init__(System(description), own, **kwargs)
+        given = {"parameters": parameters, "hidden": hidden, "inputs": inputs, "seed": seed}
+        super().__init__({"equations": equations, **given}, **kwargs)
 
-    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
-        system, names = self.system, ("t", *self.system.states, *self.system.inputs)
-        columns = tf.unstack(tf.concat(inputs, axis=1)[..., None], len(names), axis=1)
-        variables, terms = self._unknowns()
-        variables |= dict(zip(names, map(Dual, columns), strict=True))
-        scope, zero = Scope(variables, terms, self.compute_dtype), tf.zeros_like(columns[0])
-        return tf.concat([zero + scope(tree).value for tree in system.rates.values()], axis=1)
+    def call(self, inputs: list[tf.Tensor], weights: Weights | None = None) -> tf.Tensor:
+        t, y, *drives = inputs
+        system, state = self.system, y if weights else y[..., None]
+        given = [Dual(t), *unpack(state), *(Dual(x) for drive in drives for x in entries(drive))]
+        names, bound = ("t", *system.states, *system.inputs), weights or self.present()
+        variables = dict(zip(names, given, strict=True)) | dict(bound.values)
+        scope = Scope(variables, bound.terms, self.compute_dtype)
+        rates = pack([scope(tree) for tree in system.rates.values()], state)
+        return rates if weights else rates[..., 0]

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.errors import InputError
 from tfhybrid.layers.base import register
-from tfhybrid.layers.rate_layer import RateLayer
-from tfhybrid.layers.user_parts import Part
+from tfhybrid.layers.rate_layer import RateLayer, flat_rows
 from tfhybrid.numerics.butcher import ButcherTable, butcher_table
 from tfhybrid.numerics.stages import implicit_step, unrolled_step
+from tfhybrid.numerics.user_parts import Part
 
 
 class Stepper(RateLayer):
@@ -24,44 +23,17 @@ class Stepper(RateLayer):
 
     def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         t, y, dt, *drives = inputs
-        fields = len(y.shape) > 2
-        flat = tf.reshape(y, [tf.shape(y)[0], -1]) if fields else y
-        if fields and None not in y.shape[1:]:
-            flat.set_shape([y.shape[0], np.prod(y.shape[1:])])
-        if flat.shape[1] is None and not self.table.explicit:
-            raise InputError("An implicit step needs a fixed number of nodes in its input's shape.")
-        moved = self._step(t[..., None], flat[..., None], dt[..., None], y, drives)
-        return tf.reshape(moved, tf.shape(y))
-
-    def _step(
-        self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor, y: tf.Tensor, drives: list[tf.Tensor]
-    ) -> tf.Tensor:
-        size = state.shape[1]
-        shape = [-1, *(known or tf.shape(y)[i] for i, known in enumerate(y.shape) if i)]
-        stages = 1 if self.table.explicit else len(self.table.b)
-
-        def rate(t: tf.Tensor, state: tf.Tensor, copies: int = stages) -> tf.Tensor:
-            repeated = [tf.repeat(drive, copies, axis=0) for drive in drives]
-            slope = self.rate(t[..., 0], tf.reshape(state, shape), *repeated)
-            return tf.ensure_shape(tf.reshape(slope, tf.shape(state)), state.shape)
-
-        def jacobian(t: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            """Take one backward pass, through a copy of each row for each of its states."""
-            seeds = tf.tile(tf.eye(size, dtype=state.dtype), [tf.shape(state)[0], 1])[..., None]
-            t, state = (tf.repeat(part, size, axis=0) for part in (t, state))
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(state)
-                slopes = rate(t, state, stages * size)
-            rows = tape.gradient(slopes, state, seeds, tf.UnconnectedGradients.ZERO)
-            return tf.reshape(rows, [-1, size, size])
-
+        t, state, h = t[..., None], flat_rows(y)[..., None], dt[..., None]
         if self.table.explicit:
-            return unrolled_step(self.table, rate, t, state, h)
+            moved = unrolled_step(self.table, self.flat_rates(y, drives, 0)[0], t, state, h)
+            return tf.reshape(moved, tf.shape(y))
         # Newton's last round squares this error, which leaves rounding.
         relative = np.finfo(self.compute_dtype).eps ** 0.5
         largest = tf.reduce_max(tf.abs(state), axis=1, keepdims=True)
         scale = tf.abs(state) + relative * tf.where(largest > 0, largest, tf.ones_like(largest))
-        return implicit_step(self.table, rate, jacobian, t, state, h, relative * scale, True)
+        rates = self.flat_rates(y, drives, len(self.table.b))
+        moved = implicit_step(self.table, *rates, t, state, h, relative * scale, True)
+        return tf.reshape(moved, tf.shape(y))
 
     def compute_output_shape(self, input_shape: list[tuple[int, ...]]) -> tuple[int, ...]:
         return input_shape[1]

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from tfhybrid.equations.dual import Dual
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import Float64Layer, register
 
@@ -17,14 +18,15 @@ from tfhybrid.layers.base import Float64Layer, register
 BASIS_SIZE, _CROWDING, _OVERLAP = 40, 3.0, 0.27
 
 
-def basis(tau: tf.Tensor) -> tf.Tensor:
+def basis(tau: Dual) -> Dual:
     """Return a surrogate's fixed hidden layer `[points, BASIS_SIZE]` at `tau` `[points, 1]`.
 
     Its tanh units cover [-1, 1], and crowd toward -1, where a dose has just set off a transient.
     They are mixed to be orthonormal; as they are, the normal equations could not tell them apart.
     """
-    slopes, biases, mixing = _basis_weights()
-    return tf.matmul(tf.tanh(tau * slopes + biases), mixing)
+    slopes, biases, mixing = (tf.constant(x, tau.value.dtype) for x in _basis_weights())
+    units = (tau * Dual(slopes) + Dual(biases)).through(tf.tanh)
+    return units.mapped(lambda x: tf.matmul(x, mixing))
 
 
 @functools.cache
@@ -47,12 +49,14 @@ class Surrogate(Float64Layer):
 
     Args:
         states: The number of outputs.
-        units: Widths of the tanh layers.
+        units: Widths of the tanh layers. With None, there is one fixed layer over times from -1
+            to 1, and its output weights `[batch, states, BASIS_SIZE]` are the call's `weights`.
         low, high: The range of each coordinate, which is scaled to [0, 1].
         scale: The typical size of each state.
         seed: Of the first weights.
 
-    Shapes: `[batch, coordinates]`, time first, to `[batch, states]`.
+    Shapes: `[batch, coordinates]`, time first, to `[batch, states]`. With `weights` in the place of
+    its own, the call is stateless, and takes a `Dual` to a `Dual` of the derivative along it.
 
     Example:
         >>> Surrogate(2, high=24.0)(np.zeros((5, 1))).shape
@@ -62,7 +66,7 @@ class Surrogate(Float64Layer):
     def __init__(
         self,
         states: int,
-        units: Sequence[int] = (16,),
+        units: Sequence[int] | None = (16,),
         low: ArrayLike = 0.0,
         high: ArrayLike = 1.0,
         scale: ArrayLike = 1.0,
@@ -72,54 +76,51 @@ class Surrogate(Float64Layer):
         super().__init__(**kwargs)
         if not np.all(np.less(low, high)):
             raise InputError(f"`low` must be below `high`, got {low!r} and {high!r}.")
-        self.states, self.units, self.seed = states, tuple(units), seed
+        self.states, self.units, self.seed = states, units and tuple(units), seed
         self.low, self.high, self.scale = (np.array(x, dtype=float) for x in (low, high, scale))
         self.stack = [
             keras.layers.Dense(
                 width,
-                activation="tanh" if depth < len(units) else None,
+                activation="tanh" if depth < len(units or ()) else None,
                 kernel_initializer=keras.initializers.GlorotNormal(
                     seed if seed is None else seed + depth
                 ),
                 dtype=self.dtype_policy,
             )
-            for depth, width in enumerate((*units, states))
+            for depth, width in enumerate(() if units is None else (*units, states))
         ]
+        self.built = units is None
 
     def build(self, input_shape: Any) -> None:
-        for layer, width in zip(self.stack, (input_shape[-1], *self.units), strict=True):
+        for layer, width in zip(self.stack, (input_shape[-1], *(self.units or ())), strict=False):
             layer.build((None, width))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        x = (inputs - self.low) / (self.high - self.low)
-        for layer in self.stack:
-            x = layer(x)
-        return x * self.scale
-
-    def with_slopes(
-        self, weights: Sequence[tf.Tensor], inputs: np.ndarray
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the outputs at other weights, and their time derivatives in forward mode.
-
-        This is one pass, where a gradient through `ODEResidual`'s tapes takes four. The layers run
-        in the precision of the weights, with the points along the axis that is vectorised.
-        """
-        cast = functools.partial(tf.cast, dtype=weights[0].dtype)
-        spans = np.broadcast_to(self.high - self.low, inputs.shape[1])
-        x, slope = cast(((inputs - self.low) / spans).T), cast(np.eye(len(spans), 1))
+    def call(self, inputs: Any, weights: Any = None) -> Any:
+        if self.units is None:
+            return basis(inputs).mapped(lambda x: tf.reduce_sum(weights * x[:, None], axis=2))
+        if weights is None:
+            x = (inputs - self.low) / (self.high - self.low)
+            return functools.reduce(lambda x, layer: layer(x), self.stack, x) * self.scale
+        # Forward mode is one pass, where a gradient through `ODEResidual`'s tapes takes four. The
+        # layers run in the precision of the weights, with the points along the vectorised axis.
+        scaled = (inputs - Dual(self.low)).mapped(
+            lambda x: tf.transpose(x / (self.high - self.low))
+        )
+        x, slope = (tf.cast(part, weights[0].dtype) for part in (scaled.value, scaled.tangent))
         for depth, (kernel, bias) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
             x = tf.matmul(kernel, x, transpose_a=True) + bias[:, None]
             slope = tf.matmul(kernel, slope, transpose_a=True)
             if depth < len(self.units):
                 x = tf.tanh(x)
                 slope *= 1 - tf.square(x)
-        x, slope = (tf.cast(tf.transpose(y), self.compute_dtype) * self.scale for y in (x, slope))
-        return x, slope / spans[0]
+        return (
+            Dual(x, slope).cast(self.compute_dtype).mapped(lambda y: tf.transpose(y) * self.scale)
+        )
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*input_shape[:-1], self.states)
 
     def get_config(self) -> dict[str, Any]:
         ranges = {name: getattr(self, name).tolist() for name in ("low", "high", "scale")}
-        sizes = {"states": self.states, "units": list(self.units), "seed": self.seed}
+        sizes = {"states": self.states, "units": self.units, "seed": self.seed}
         return {**super().get_config(), **sizes, **ranges}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual, chain
+from tfhybrid.equations.dual import Dual, chain, side_by_side
 from tfhybrid.equations.evaluation import Scope
 from tfhybrid.equations.tree import Tree
 
@@ -56,10 +56,7 @@ class FormulaFunction:
         self._slopes = scale * tf.where(logged > 0, self._values, tf.ones_like(scale))
 
     def __call__(self, arguments: list[Dual]) -> Dual:
-        network, blank = self._network, tf.zeros([1, 1], tf.float64)
-        for argument in arguments:
-            blank += tf.zeros_like(argument.value)
-        points = tf.concat([argument.value + blank for argument in arguments], axis=1)
+        network, points = self._network, side_by_side(arguments)
         if network.zero is None:
             rows = self._rows(points)
         else:

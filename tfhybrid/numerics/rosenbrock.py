@@ -5,7 +5,7 @@ A state is `[nodes, fields, columns]`, with columns as in `stages`. Times are `[
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -44,6 +44,9 @@ _STAGES = np.column_stack(
 _COLOURS = 3
 # The error is relative to a node's value plus this share of its field's largest.
 _OF_LARGEST = 0.1
+# No step is longer than this share of an experiment. At an equilibrium the values alone would allow
+# any step, but their derivatives and a term of time would not.
+LONGEST_STEP = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -61,25 +64,43 @@ class Rosenbrock(Integrator):
 
     error_order: ClassVar[int] = 3
 
+    def replayed(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> tf.Tensor:
+        factors = self._factorise(*map(tf.stop_gradient, (t, state, h)))
+        stages: list[tf.Tensor] = []
+        for row in _STAGES:
+            # The factors are fixed, so this gives the stage its gradient in the step's length.
+            stage = self._stage(factors, t, state, h, row.tolist(), stages)
+            stages.append(stage * (h / tf.stop_gradient(h)))
+        return state + _combine((_OUTPUT @ _UNMIX).tolist(), stages)
+
+    def probed(self, state: tf.Tensor) -> tuple[Integrator, tf.Tensor]:
+        """The method is stable at any step, and its callers keep those short."""
+        return self, state
+
     def _step(self, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor) -> Step:
-        matrix, trend = self._factorise(t, state[..., :1], h)
-        values = np.arange(state.shape[-1]) == 0
-        count = len(_STAGES)
+        factors, count = self._factorise(t, state[..., :1], h), len(_STAGES)
 
         def stage(i: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            *weights, when, of_trend = tf.unstack(tf.gather(_STAGES, i))
+            row = tf.unstack(tf.gather(tf.constant(_STAGES, state.dtype), i))
             earlier = tf.unstack(done.stack(), count)[:-1]
-            right = self.rate(t + when * h, state + _combine(weights, earlier))
-            right += _combine(weights[count:], earlier) / h + of_trend * h * trend * values
-            return i + 1, done.write(i, matrix.solve(right))
+            return i + 1, done.write(i, self._stage(factors, t, state, h, row, earlier))
 
         empty = tf.TensorArray(state.dtype, count, element_shape=state.shape)
         start = tf.constant(0), empty.unstack(tf.stack([tf.zeros_like(state)] * count))
         stages = tf.unstack(tf.while_loop(lambda i, _: i < count, stage, start)[1].stack(), count)
         moved = state + _combine(_OUTPUT @ _UNMIX, stages)
         error = _combine((_OUTPUT - _EMBEDDED) @ _UNMIX, stages)[..., :1]
+        values = np.arange(state.shape[-1]) == 0
         moved = tf.where(values, self._non_negative(t + h, state[..., :1], moved[..., :1]), moved)
         return Step(tf.ensure_shape(moved, state.shape), error, lambda _: moved)
+
+    def _stage(
+        self, factors: Any, t: tf.Tensor, state: tf.Tensor, h: tf.Tensor, row: Any, earlier: Any
+    ) -> tf.Tensor:
+        (matrix, trend), (*weights, when, of_trend) = factors, row
+        right = self.rate(t + when * h, state + _combine(weights, earlier))
+        right += _combine(weights[len(_STAGES) :], earlier) / h
+        return matrix.solve(right + of_trend * h * trend * np.eye(state.shape[-1])[0])
 
     def _miss(self, state: tf.Tensor, moved: tf.Tensor, error: tf.Tensor) -> tf.Tensor:
         """Return the worst field's root mean square over space."""
@@ -94,12 +115,14 @@ class Rosenbrock(Integrator):
         """Return `1/(gamma h) - Jacobian`, and the rates' derivatives in time."""
         size, index = values.shape[1], tf.range(tf.shape(values)[0])
         seeds = np.eye(_COLOURS * size, _COLOURS * size + 1).reshape(_COLOURS, size, -1)
+        seeds = tf.constant(seeds, values.dtype)
         slopes = self.linearised(t, tf.concat([values, tf.gather(seeds, index % _COLOURS)], axis=2))
         _, *by_colour, trend = tf.split(slopes, [1, *[size] * _COLOURS, 1], axis=2)
         # A slope can be infinite, as a root's is at zero. The method allows any number there.
         by_colour = tf.stack(by_colour, axis=1)
         by_colour, trend = (
-            tf.where(tf.math.is_finite(x), x, tf.zeros_like(x)) for x in (by_colour, trend)
+            tf.stop_gradient(tf.where(tf.math.is_finite(x), x, tf.zeros_like(x)))
+            for x in (by_colour, trend)
         )
         below, diagonal, above = (
             -tf.gather(by_colour, (index + shift) % _COLOURS, batch_dims=1) for shift in (2, 0, 1)
@@ -126,5 +149,6 @@ class Rosenbrock(Integrator):
         return tf.reduce_sum(self.volume * values, axis=0, keepdims=True)
 
 
-def _combine(weights: object, stages: list[tf.Tensor]) -> tf.Tensor:
-    return tf.add_n([stage * weight for stage, weight in zip(stages, weights, strict=False)])  # type: ignore[call-overload]
+def _combine(weights: Any, stages: list[tf.Tensor]) -> tf.Tensor:
+    terms = [stage * weight for stage, weight in zip(stages, weights, strict=False)]
+    return tf.add_n(terms) if terms else 0.0

@@ -6,7 +6,7 @@ sizes are `[batch, 1, 1]`.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +24,17 @@ class Step(NamedTuple):
     error: tf.Tensor
     # Takes shares of the step `[batch, count, 1, 1]` to states `[batch, count, states, columns]`.
     within: Callable[[tf.Tensor], tf.Tensor]
+
+
+def shape_of(tensor: tf.Tensor) -> list[Any]:
+    """Return a shape in which the lengths that are known stay numbers."""
+    return [tf.shape(tensor)[i] if size is None else size for i, size in enumerate(tensor.shape)]
+
+
+def repeat(rows: tf.Tensor, copies: int) -> tf.Tensor:
+    """Repeat each row. `tf.repeat` has a gradient that XLA cannot compile inside a loop."""
+    count, *rest = shape_of(rows)
+    return tf.reshape(tf.stack([rows] * copies, 1), [count * copies, *rest]) if copies > 1 else rows
 
 
 def explicit_step(

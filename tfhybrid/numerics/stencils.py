@@ -15,6 +15,7 @@ class Grid:
 
     Attributes:
         x, volume: At nodes. Padding has no volume.
+        per_spacing, per_volume: Reciprocals, at the faces and at the nodes.
         walls: Masks of the left and of the right walls' nodes.
     """
 
@@ -26,46 +27,25 @@ class Grid:
         self.x, self.volume = tf.reshape(positions, [-1, 1]), (behind + ahead) / 2
         self.walls = (ahead > 0) & (behind <= 0), (behind > 0) & (ahead <= 0)
         self._joined = ahead[:-1] > 0
-        self._per_spacing = Dual(tf.math.reciprocal_no_nan(ahead[:-1]))
-        self._per_volume = Dual(tf.math.reciprocal_no_nan(self.volume))
+        self.per_spacing = Dual(tf.math.reciprocal_no_nan(ahead[:-1]))
+        self.per_volume = Dual(tf.math.reciprocal_no_nan(self.volume))
         # Of the face ahead in a node's gradient: the nearer face counts for more.
         share = tf.math.divide_no_nan(behind, behind + ahead)
         self._share = Dual(tf.where(self.walls[0] | self.walls[1], 1 - share, share))
 
     def gradient(self, nodal: Dual) -> Dual:
         """Return the gradient at the faces."""
-        return (beside(nodal, 1) - beside(nodal, 0)) * self._per_spacing
+        return (beside(nodal, 1) - beside(nodal, 0)) * self.per_spacing
 
     def nodal_gradient(self, nodal: Dual) -> Dual:
         """Return the gradient at the nodes, which is one-sided at the walls."""
         behind, ahead = self._around(self.gradient(nodal))
         return behind + self._share * (ahead - behind)
 
-    def transport(
-        self, density: Dual, diffusivity: Dual, drifts: tuple[Dual, Dual], upwind: bool
-    ) -> Dual:
-        """Return `diffusivity * dx(density) + drift * density` at the faces.
-
-        `drifts` are those at a face's two nodes, and the mean of the two products is taken. Where
-        that could drain a node that is empty, `upwind` adds just enough diffusion to prevent it.
-        """
-        left, right = (drift * drift.constant(0.5) for drift in drifts)
-        conductance = diffusivity * self._per_spacing
-        if upwind:
-            conductance = dual.maximum(conductance, dual.maximum(left, -right))
-        # In this form, what leaves a node is a multiple of its density even after rounding.
-        return (conductance + right) * beside(density, 1) - (conductance - left) * beside(
-            density, 0
-        )
-
     def divergence(self, faces: Dual) -> Dual:
         """Return the derivative of a quantity at the faces that is zero at the walls."""
         behind, ahead = self._around(faces)
-        return (ahead - behind) * self._per_volume
-
-    def outflow(self, wall: tf.Tensor, flux: Dual) -> Dual:
-        """Return the rate of loss at the nodes of a `wall` with an outward `flux`."""
-        return dual.where(wall, flux * self._per_volume, flux.constant(0))
+        return (ahead - behind) * self.per_volume
 
     def _around(self, faces: Dual) -> tuple[Dual, Dual]:
         faces = dual.where(self._joined, faces, faces.constant(0))

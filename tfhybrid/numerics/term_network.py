@@ -72,11 +72,12 @@ class TermNetwork:
     sees both arguments, and families 1 and 2 one each. The evidence can then drop an argument, or
     the interplay of the two.
 
-    With `sharp`, a fixed tanh layer of one argument ends in spare units, unless it is monotone.
+    A `nodal` term is one of fields. Its fixed tanh layer of one argument ends in spare units,
+    unless it is monotone.
     """
 
-    def __init__(self, spec: TermSpec, arity: int, inner: bool = True, sharp: bool = False) -> None:
-        self.spec, self.arity = spec, arity
+    def __init__(self, spec: TermSpec, arity: int, inner: bool = True, nodal: bool = False) -> None:
+        self.spec, self.arity, self.nodal = spec, arity, nodal
         covered = not spec.units and arity <= _MOST_COVERED
         self.adaptive = inner and not covered
         shares = np.cumsum([band.units for band in BANDS])
@@ -84,7 +85,7 @@ class TermNetwork:
         if covered and arity > 1:
             families = [shares[-1] * arity**2, *[shares[-1]] * arity]
         plain = arity == 1 and spec.activation == "tanh" and not spec.monotone
-        self.sharp = SHARP.units * (sharp and covered and plain)
+        self.sharp = SHARP.units * (nodal and covered and plain)
         self.units = spec.units or (int(sum(families)) + self.sharp,)
         places = np.concatenate([(np.arange(count) + 0.5) / count for count in families])
         self.band = np.searchsorted(shares / shares[-1], np.append(places, [2] * self.sharp))

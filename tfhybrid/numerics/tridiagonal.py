@@ -19,20 +19,35 @@ class Tridiagonal:
             taken = _product(tf.gather(below, i), _product(last, tf.gather(earlier, i)))
             return _inverse(tf.gather(diagonal, i) - taken)
 
-        self._inverses = _scan(pivot, diagonal)
+        self._inverses = tf.stop_gradient(_scan(pivot, diagonal))
         self._below, self._above = (_product(self._inverses, side) for side in (below, above))
 
     def solve(self, right: tf.Tensor) -> tf.Tensor:
-        """Return the solutions `[nodes, size, columns]`."""
+        """Return the solutions `[nodes, size, columns]`. Gradients reach `right` alone."""
 
-        def sweep(values: tf.Tensor, factors: tf.Tensor, backward: bool) -> tf.Tensor:
-            return _scan(
-                lambda i, last: tf.gather(values, i) - _product(tf.gather(factors, i), last),
-                values,
-                backward,
-            )
+        @tf.custom_gradient
+        def solved(right: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            return _swept(_product(self._inverses, right), self._below, self._above), transposed
 
-        return sweep(sweep(_product(self._inverses, right), self._below, False), self._above, True)
+        def transposed(pulled: tf.Tensor) -> tf.Tensor:
+            turned = tf.roll(self._above, 1, axis=0), tf.roll(self._below, -1, axis=0)
+            inverses, *sides = map(tf.linalg.matrix_transpose, (self._inverses, *turned))
+            return _product(inverses, _swept(pulled, *sides))
+
+        return solved(right)
+
+
+def _swept(values: tf.Tensor, below: tf.Tensor, above: tf.Tensor) -> tf.Tensor:
+    """Substitute forward and then backward."""
+
+    def sweep(values: tf.Tensor, factors: tf.Tensor, backward: bool) -> tf.Tensor:
+        return _scan(
+            lambda i, last: tf.gather(values, i) - _product(tf.gather(factors, i), last),
+            values,
+            backward,
+        )
+
+    return sweep(sweep(values, below, False), above, True)
 
 
 def _scan(

@@ -1,4 +1,4 @@
-"""`rollout.program` for several sets of unknowns: every argument and result gains a first axis."""
+"""`sweep.program` for several sets of unknowns: every argument and result gains a first axis."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfhybrid.engine.layout import Layout
-from tfhybrid.ode import sweep as rollout
+from tfhybrid.ode import sweep
 from tfhybrid.training.objective import stacked
 
 
@@ -22,14 +22,12 @@ def program(layout: Layout, stiff: bool, passes: bool, side_by_side: int) -> Cal
 
     def integrate(given: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, tf.Tensor]:
         plan, shared, constants, settings = given
-        return rollout.Rollout(layout, shared, constants, settings, width, stiff, passes).compiled(
-            plan
-        )
+        return sweep.Sweep(layout, shared, constants, settings, width, stiff, passes).compiled(plan)
 
-    @tf.function(input_signature=stacked(rollout.signature(layout, passes)), autograph=False)
+    @tf.function(input_signature=stacked(sweep.signature(layout, passes)), autograph=False)
     def run(point: tf.Tensor, noise: tf.Tensor, *arguments: tf.Tensor) -> tuple[tf.Tensor, ...]:
         constants, settings, plan, experiment, picks = arguments
-        shared, plan, settings = rollout.prepared(layout, point, noise, settings, plan, experiment)
+        shared, plan, settings = sweep.prepared(layout, point, noise, settings, plan, experiment)
         members, groups, events, lanes, fields = tf.unstack(tf.shape(plan))
         total, size = members * groups * lanes, side_by_side or lanes
         # The last lane fills up the last group.
@@ -38,7 +36,7 @@ def program(layout: Layout, stiff: bool, passes: bool, side_by_side: int) -> Cal
         plan = tf.gather(tf.reshape(plan, [-1, plan.shape[-1] or fields]), entry)
         member = (lane[:, 0] if side_by_side else lane[:, 0, 0]) // (groups * lanes)
         own = plan, *(tf.gather(x, member) for x in (shared, constants, settings))
-        outputs, effort = tf.map_fn(integrate, own, fn_output_signature=rollout.RESULTS)
+        outputs, effort = tf.map_fn(integrate, own, fn_output_signature=sweep.RESULTS)
 
         count = tf.shape(outputs)[3]
         event, lane = picks // count // lanes, picks // count % lanes

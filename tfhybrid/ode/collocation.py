@@ -1,7 +1,6 @@
 """Fitting by a surrogate and the equations' residual: the problem that a UPINN solves."""
 
 import dataclasses
-import functools
 from collections.abc import Generator
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.engine.solution import ODESolution
+from tfhybrid.equations.dual import Dual
 from tfhybrid.errors import InputError
-from tfhybrid.layers.ode_residual import with_time_derivative
 from tfhybrid.layers.surrogate import BASIS_SIZE, basis
 from tfhybrid.ode import surrogate_rows
 from tfhybrid.ode.integration import Integration
@@ -80,7 +79,7 @@ class Collocation(Problem):
         )
 
     def warm_up(self) -> Generator[None, None, None]:
-        if self.integrated.scaling is not None:
+        if self.integrated.fresh:
             yield from self._match_slopes()
         for _ in range(_STAGES):
             yield
@@ -111,7 +110,7 @@ class Collocation(Problem):
         """Return the size, in each piece, of the residuals that are too fine for the surrogate."""
         residuals = self.predicted()[~self.readings.measured][self._inside]
         residuals = residuals.reshape(len(self.mesh.begin), _COUNT, -1)
-        smooth = np.linalg.qr(_basis_at(COLLOCATION)[0])[0]
+        smooth = np.linalg.qr(_basis_at(COLLOCATION))[0]
         return np.linalg.norm(residuals - smooth @ (smooth.T @ residuals), axis=(1, 2))
 
     def _move_to(self, mesh: Mesh) -> None:
@@ -128,7 +127,7 @@ class Collocation(Problem):
             raise InputError(
                 f"This table needs more than {MAX_DERIVATIVES:,} derivatives as a UPINN. Fit a UDE."
             )
-        design, _ = _basis_at(COLLOCATION)
+        design = _basis_at(COLLOCATION)
         targets = np.reshape(states / self._sizes, (-1, _COUNT, count)).transpose(0, 2, 1)
         weights = np.zeros((len(start.local), pieces, count, BASIS_SIZE))
         weights[mesh.experiment, mesh.rank] = targets @ np.linalg.pinv(design).T
@@ -181,19 +180,17 @@ class Collocation(Problem):
     def _sites(self, pieces: int, states: np.ndarray) -> list[Sites]:
         mesh = self.mesh
 
-        def sites(points: Points, other: Any, added: np.ndarray, weight: Any) -> Sites:
-            values, _ = _basis_at(points.tau)
+        def sites(points: Points, added: np.ndarray, weight: Any) -> Sites:
             floats = (
                 np.eye(pieces)[mesh.rank[points.piece]],
                 np.column_stack([points.time, points.inputs]),
-                values,
-                other + 0 * values,
+                points.tau[:, None],
+                2 / (mesh.end - mesh.begin)[points.piece, None],
                 added,
                 weight + 0 * added,
             )
-            return Sites(
-                tf.constant(mesh.experiment[points.piece], tf.int32), *map(tf.constant, floats)
-            )
+            experiment = tf.constant(mesh.experiment[points.piece], tf.int32)
+            return Sites(experiment, *map(tf.constant, floats))
 
         readings, inside, starts = (
             mesh.where_read(self._events),
@@ -210,15 +207,10 @@ class Collocation(Problem):
         else:
             sizes[:] = self._sizes
         return [
-            sites(readings, 0.0, readings.offset, 1.0),
-            sites(
-                inside,
-                _basis_at(inside.tau)[1] / half,
-                inside.rates,
-                half / sizes.reshape(states.shape),
-            ),
+            sites(readings, readings.offset, 1.0),
+            sites(inside, inside.rates, half / sizes.reshape(states.shape)),
             # A jump is held as firmly as the mean residual of a piece.
-            sites(starts, _basis_at(np.ones(1))[0], mesh.jump, _COUNT**0.5 / sizes[:, 0]),
+            sites(starts, mesh.jump, _COUNT**0.5 / sizes[:, 0]),
         ]
 
     def _states_at(self, points: Points, mesh: Mesh) -> np.ndarray:
@@ -229,7 +221,7 @@ class Collocation(Problem):
             len(local), -1, len(self._sizes), BASIS_SIZE
         )
         chosen = weights[self.mesh.experiment[own[0]], self.mesh.rank[own[0]]]
-        return np.einsum("psb,pb->ps", chosen, _basis_at(own[1])[0]) * self._sizes
+        return np.einsum("psb,pb->ps", chosen, _basis_at(own[1])) * self._sizes
 
 
 def _swings(curves: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -241,13 +233,5 @@ def _swings(curves: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.abs(np.diff(np.take_along_axis(side, latest, 1), axis=1)).sum(axis=1).max(axis=1) / 2
 
 
-def _basis_at(tau: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the basis and its derivative in `tau`."""
-    values, slopes = _differentiated()(tau[:, None])
-    return np.asarray(values), np.asarray(slopes)
-
-
-@functools.cache
-def _differentiated() -> Any:
-    signature = [tf.TensorSpec([None, 1], tf.float64)]
-    return tf.function(lambda tau: with_time_derivative(basis, tau), signature, autograph=False)
+def _basis_at(tau: np.ndarray) -> np.ndarray:
+    return np.asarray(basis(Dual(tf.constant(tau[:, None]))).value)

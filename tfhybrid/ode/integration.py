@@ -1,18 +1,22 @@
 """Fitting by integration: the problem that a UDE solves, and the check on a UPINN."""
 
-from collections.abc import Generator, Mapping
-from dataclasses import replace
+import functools
+from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
+from tfhybrid.engine.arguments import arguments
 from tfhybrid.engine.layout import Layout
-from tfhybrid.engine.measurements import ODEMeasurements
-from tfhybrid.engine.scaling import Scaling, penalty, unknowns
+from tfhybrid.engine.problem import EquationProblem
 from tfhybrid.engine.solution import ODESolution
 from tfhybrid.errors import InputError
-from tfhybrid.inference.diagnosis import between_replicates
+from tfhybrid.inference import diagnosis
+from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.ode.lanes import Lanes
-from tfhybrid.training.problem import Problem
+from tfhybrid.ode.measurements import ODEMeasurements
+from tfhybrid.ode.scaling import Scaling
+from tfhybrid.training.problem import Prior
 from tfhybrid.training.search import Program
 
 # While it warms up, the solution forgets its past and follows the readings within these shares of
@@ -22,8 +26,6 @@ _MEMORIES = (1 / 30, 1 / 8, 1 / 2)
 _RELEASE_RATIO, _RELEASE_ERROR = 3.0, 0.1
 # However noisy the data, a looser tolerance would make the cost too ragged to minimise.
 _LOOSEST_TOLERANCE = 1e-5
-# A term is scaled again if the range of an unmeasured argument changes by this factor.
-_RESCALE = 2.0
 # A solution that blows up when it is let go is taken halfway back to the start, this often.
 _RETREATS = 6
 # A warm-up that ends with this relative error may be in the wrong valley. It is tried once more,
@@ -33,58 +35,65 @@ _LOST, _SHIFTS = 0.2, np.log(10) * np.array([0, -0.5, 0.5, -1, 1, -2, 2, -3, 3])
 _OVER_REPLICATES = 1.3
 
 
-class Integration(Problem):
-    """Predicts the readings by integrating each experiment from its start.
+class Integration(EquationProblem):
+    """Predicts the readings by integrating each experiment from its start."""
 
-    Args:
-        frozen: The anchors of the layers that must not change.
-        start: A solution to go on from, or the shared unknowns to begin with.
-    """
+    start_prior = Prior.fixed(1e4)  # all but flat, since an initial value's unknown is relative
 
-    def __init__(
-        self,
-        layout: Layout,
-        data: ODEMeasurements,
-        frozen: Mapping[str, np.ndarray],
-        start: ODESolution | np.ndarray,
-    ) -> None:
-        self.layout, self.data = layout, data
-        readings, experiments = data.readings, len(data.timeline.labels)
-        self.plan = Lanes(layout, data.timeline, data.guess, data.size, True, readings.coarse)
-        self._picks = self.plan.picks(readings.chunked(data.event), readings.chunked(data.output))
-        unknown = unknowns(layout, experiments, frozen)
+    def __init__(self, layout: Layout, data: ODEMeasurements, start: Any) -> None:
+        super().__init__(layout, data, start, readings := data.readings, data.spikes)
+        self.lanes = Lanes(layout, data.timeline, data.guess, data.size, True, readings.coarse)
+        self._picks = self.lanes.picks(readings.chunked(data.event), readings.chunked(data.output))
         self._following, self._retreats = False, 0
-        self.scaling: Scaling | None = None
-        if isinstance(start, ODESolution):
-            super().__init__(readings, unknown, np.append(start.shared, start.local), start.aside)
-            self.variances, self.stiff = start.variances, start.stiff
-            self.set_constants(start.constants)
-        else:
-            super().__init__(
-                readings, unknown, np.append(start, np.zeros(unknown.local.size)), data.spikes
-            )
-            self.stiff, self.scaling = False, Scaling(layout, data, frozen)
-            self._scale(self.scaling.states())
-            if self.scaling.needs_simulation:
+        self.stiff: bool = not self.fresh and start.stiff
+        self._surrogate: np.ndarray = np.zeros(0) if self.fresh else start.surrogate
+        if self.fresh:
+            self._scale(self._scaling.states())
+            if self._needs_simulation():
                 self._scale(self.first_states())
         self._origin = self.point
 
     def solution(self) -> ODESolution:
-        shared, local = np.split(np.asarray(self.point), [self.layout.shared])
-        local = local.reshape(self.unknowns.local.shape)
-        return ODESolution(
-            shared,
-            local,
-            self.constants,
-            self.variances,
-            self.aside,
-            self.stiff,
-            np.zeros(0),
+        return ODESolution(*self.parts(), self.stiff, self._surrogate)
+
+    def reposed(self, layout: Layout, solution: ODESolution) -> "Integration":
+        return Integration(layout, self.data, solution)
+
+    def reached(self, name: str) -> np.ndarray:
+        timeline = self.data.timeline
+        last = np.full(len(timeline.labels), -1)
+        np.maximum.at(last, timeline.experiment[self.data.event], self.data.event)
+        event = np.flatnonzero(np.arange(len(timeline.time)) <= last[timeline.experiment])
+        # Each event counts twice: before its bolus and after it.
+        states = self.solved[event, : len(self.system.states)]
+        dosed = states + timeline.bolus[event] * ~np.isin(event, last)[:, None]
+        values = self.data.variables(event := np.tile(event, 2), np.vstack([states, dosed]))
+        departures = self.parts()[1][timeline.experiment[event], self.layout.starts :]
+        return arguments(
+            self.system.calls(name), values, lambda: self.at_point().weights(departures)
         )
 
+    def misfits(self) -> list[Finding]:
+        data, readings, aside, found = self.data, self.readings, self.aside, []
+        predicted = readings.linked(self.solved[data.event, data.output])
+        table = data.reading_table().assign(predicted=predicted)
+        for channel, name in enumerate(data.names):
+            kept, error = (readings.channel == channel) & ~aside, None
+            if self._surrogate.size:
+                misses = readings.linked(self._surrogate) - readings.value
+                error = np.sqrt(np.mean(misses[kept] ** 2))
+            title = f"log {name}" if readings.noise[channel] == "lognormal" else name
+            found += diagnosis.poor_fit(title, table[kept], error)
+        return found + diagnosis.outliers(
+            table[aside], lambda i: data.timeline.where(data.event[i])
+        )
+
+    def starts(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        return list(zip(self.system.free, self.data.guess.T, self.data.size.T, strict=True))
+
     def program(self) -> tuple[Program, tuple[np.ndarray, ...]]:
-        arguments = self.plan.arguments(self.constants, self._picks, self.stiff, _LOOSEST_TOLERANCE)
-        return self.plan.program(True, self.stiff), arguments
+        given = self.lanes.arguments(self.constants, self._picks, self.stiff, _LOOSEST_TOLERANCE)
+        return self.lanes.program(True, self.stiff), given
 
     def strengthen(self) -> bool:
         if self.stiff:
@@ -113,21 +122,20 @@ class Integration(Problem):
         )
 
     def outputs(self) -> np.ndarray:
-        """Return every output at every event, `[events, outputs]`."""
-        picks = self.plan.picks(*np.indices(self.data.timeline.readings.shape))
+        picks = self.lanes.picks(*np.indices(self.data.timeline.readings.shape))
         # Derivatives are not needed, but that program is the one that is already compiled.
-        return self.plan.run(self.point, self.constants, picks, self.stiff)[0][..., 0].copy()
+        return self.lanes.run(self.point, self.constants, picks, self.stiff)[0][..., 0].copy()
 
     def simulated_states(self) -> np.ndarray:
         return self.outputs()[:, : len(self.data.system.states)]
 
     def first_states(self) -> np.ndarray:
         """Return the states `[events, states]` as far as they are known before any training."""
-        if self.scaling is None:
+        if not self.fresh:
             integrated = self.simulated_states()
             if np.isfinite(integrated).all():
                 return integrated
-        scaling = self.scaling or Scaling(self.layout, self.data, {})
+        scaling = self._scaling
         if not scaling.unmeasured.any():
             return scaling.states()
         self._follow(_MEMORIES[0])
@@ -136,7 +144,7 @@ class Integration(Problem):
         return states
 
     def warm_up(self) -> Generator[None, None, None]:
-        if self.scaling is None:
+        if not self.fresh:
             return
         variances = self.variances
         try:
@@ -156,10 +164,10 @@ class Integration(Problem):
     def _scan_guesses(self) -> None:
         """Move each parameter in turn to the best of a few values, decades apart."""
         self._follow(_MEMORIES[0])
-        program, arguments = self.program()
+        program, given = self.program()
 
         def error(point: np.ndarray) -> float:
-            predicted = self.readings.flat(program(point, np.float64(1), *arguments)[0])[:, 0]
+            predicted = self.readings.flat(program(point, np.float64(1), *given)[0])[:, 0]
             return np.nan_to_num(self._relative_error(self.readings.linked(predicted)), nan=np.inf)
 
         point, begins = np.asarray(self.point), self.layout.begins
@@ -184,41 +192,38 @@ class Integration(Problem):
             if self._within(self._relative_error(), max(_RELEASE_RATIO * held, _RELEASE_ERROR)):
                 return
 
-    def _scale(self, states: np.ndarray) -> None:
-        assert self.scaling is not None
-        self._ranges = np.ptp(states, axis=0)
-        self.set_constants(self.scaling.constants(states))
+    @functools.cached_property
+    def _scaling(self) -> Scaling:
+        return Scaling(self.layout, self.data)
 
-    def set_constants(self, constants: np.ndarray) -> None:
-        self.constants = constants
-        self.unknowns = replace(self.unknowns, penalty=penalty(self.layout, constants))
-        self.refresh()
+    def _needs_simulation(self) -> bool:
+        """Say whether only a simulation can tell what some term is called with."""
+        return bool(np.any(self.in_arguments() & self._scaling.unmeasured))
+
+    def _scale(self, states: np.ndarray) -> None:
+        self._ranges = np.ptp(states, axis=0)
+        self.set_constants(self._scaling.constants(states))
 
     def _rescaled(self) -> bool:
-        """Start the terms again if their unmeasured arguments have left the expected range."""
-        if self.scaling is None or not self.scaling.needs_simulation:
+        if not self._needs_simulation():
             return False
-        states = self.scaling.states(self.simulated_states())
-        ranges = np.ptp(states, axis=0)
-        if np.all((ranges <= _RESCALE * self._ranges) & (self._ranges <= _RESCALE * ranges)):
-            return False
-        weights = np.arange(len(self.point)) < self.layout.shared - len(self.data.system.fitted)
-        self.point = self.point * (1 - weights * self.objective.movable)
-        self._scale(states)
-        return True
+        states = self._scaling.states(self.simulated_states())
+        if restarted := self.restarted(self._ranges, np.ptp(states, axis=0)):
+            self._scale(states)
+        return restarted
 
     def _follow(self, memory: float | None) -> None:
         """Pull the measured states toward their readings, or with None let them go."""
         timeline, states = self.data.timeline, self.data.states
         gain = np.zeros_like(states)
         for state in range(states.shape[1] if memory else 0):
-            read = np.flatnonzero(~np.isnan(states[:, state]) & self.plan.stops)
+            read = np.flatnonzero(~np.isnan(states[:, state]) & self.lanes.stops)
             experiment, time = timeline.experiment[read], timeline.time[read]
             waited = np.diff(time, prepend=0) * (np.diff(experiment, prepend=-1) == 0)
             span = np.maximum(timeline.spans[experiment], np.finfo(float).tiny)
             gain[read, state] = -np.expm1(-waited / span / memory)
         self._following = memory is not None
-        self.plan.nudge(gain, np.nan_to_num(states))
+        self.lanes.nudge(gain, np.nan_to_num(states))
         self.forget()
 
     def _within(self, error: float, limit: float) -> bool:
@@ -228,7 +233,9 @@ class Integration(Problem):
         table = self.data.reading_table().assign(error=self.predicted() - self.readings.value)
         floor = np.zeros(len(self.typical))
         for channel, own in table[~self.aside].groupby(self.readings.channel[~self.aside]):
-            floor[channel] = min(between_replicates(own, own[c]) for c in ("value", "error"))
+            floor[channel] = min(
+                diagnosis.between_replicates(own, own[c]) for c in ("value", "error")
+            )
         relative = np.nan_to_num(floor / self.typical**2)[self.readings.channel]
         return bool(error <= _OVER_REPLICATES * np.sqrt(relative.mean()))
 

@@ -8,16 +8,12 @@ import numpy as np
 
 from tfhybrid.data.timeline import Timeline
 from tfhybrid.engine.layout import Layout
-from tfhybrid.equations.tree import names
-from tfhybrid.ode import sweep as rollout
+from tfhybrid.numerics.adaptive import TOLERANCE, budget
+from tfhybrid.numerics.events import Event
+from tfhybrid.ode import sweep
 from tfhybrid.training.readings import padded
 
-# Steps allowed, in all and per event. The explicit method gets few: a system that needs more is
-# stiff, and the implicit method is then quicker.
-EXPLICIT_STEPS, IMPLICIT_STEPS, STEPS_PER_EVENT = 4_000, 40_000, 40
-# Equations that read the clock could hide a pulse from a long step.
-_CLOCK_STEPS = 100
-# A `coarse` plan has room for at least this many events.
+# `coarse` lanes have room for at least this many events.
 LEAST_EVENTS = 16
 # Without derivatives, this many lanes fit a processor's cache.
 PLAIN_LANES = 128
@@ -26,20 +22,11 @@ PLAIN_LANES = 128
 _LONGEST_RUN, _LEAST_STOPS = 16, 32
 
 
-def budget(stiff: bool, events: int) -> int:
-    return (IMPLICIT_STEPS if stiff else EXPLICIT_STEPS) + STEPS_PER_EVENT * events
-
-
-def step_share(layout: Layout) -> float:
-    """Return the longest step, as a fraction of its experiment."""
-    return 1 / _CLOCK_STEPS if any("t" in names(t) for t in layout.system.rates.values()) else 1.0
-
-
 class Lanes:
     """A timeline as tensors, with its experiments packed into lanes of about equal length.
 
     Args:
-        guess, size: `[experiments, fitted initial values]`, as in `rollout.Fields`.
+        guess, size: `[experiments, fitted initial values]`, as in `sweep`.
         thin: Whether the integration may pass dense readings without stopping.
         coarse: Pad to a power of two, so that tables of unlike length share a compilation.
         most_lanes: In one group.
@@ -57,7 +44,7 @@ class Lanes:
         size: np.ndarray,
         thin: bool = False,
         coarse: bool = False,
-        most_lanes: int = rollout.GROUP_LANES,
+        most_lanes: int = sweep.GROUP_LANES,
     ) -> None:
         self.layout, self.timeline = layout, timeline
         self.stops = _stops(timeline) if thin else np.ones(len(timeline.time), bool)
@@ -78,48 +65,39 @@ class Lanes:
         self._place = (group[experiment] * events + position) * lanes + lane[experiment]
         self.experiment = self._spread(experiment.astype(np.int32))
 
-        before = stop[np.arange(len(stop)) - ~first]
-        self._fields = rollout.Fields(
-            since=timeline.time[before],
-            duration=timeline.time[stop] - timeline.time[before],
+        time, last = timeline.time[stop], np.append(first[1:], True)
+        self._event = Event(
+            time=time,
+            duration=np.diff(time, append=0) * ~last,
+            longest=timeline.spans[experiment] * layout.solver.longest_step,
             first=first,
-            longest=timeline.spans[experiment] * step_share(layout),
-            inputs_since=timeline.inputs[before],
-            slopes=timeline.slopes[before],
             inputs=timeline.inputs[stop],
-            rates=timeline.rates[before],
-            keep=np.ones_like(timeline.bolus[stop]),
-            add=timeline.bolus[stop],
-            guess=guess[experiment],
-            size=size[experiment],
+            slopes=timeline.slopes[stop],
+            infusions=timeline.rates[stop],
         )
-        # An event is recorded with the next stop, in the slot that counts those between them.
-        following = np.searchsorted(stop, np.arange(len(self.stops)))
-        slot = stop[following] - np.arange(len(self.stops))
+        # An event is recorded with the stop before it, in the slot that counts those between them.
+        latest = np.cumsum(self.stops) - 1
+        slot = np.arange(len(self.stops)) - stop[latest]
         passing = np.zeros((len(stop), 1 + slot.max()))
-        passing[following, slot] = timeline.time - self._fields.since[following]
-        self._passing, self._record = (
-            passing[:, 1:],
-            self._place[following] * passing.shape[1] + slot,
-        )
-        self.passes = bool(self._passing.size)
+        passing[latest, slot] = timeline.time - time[latest]
+        self._record, self.passes = self._place[latest] * passing.shape[1] + slot, bool(slot.any())
+        self._rest = guess[experiment], size[experiment], passing[:, 1:]
         self.nudge(0 * timeline.bolus, 0 * timeline.bolus)
 
     def nudge(self, gain: np.ndarray, toward: np.ndarray) -> None:
         """At each stop, move states a share `gain` of the way to `toward` `[events, states]`."""
-        fields, gain, toward = self._fields, gain[self.stops], toward[self.stops]
-        fields = fields._replace(keep=fields.keep - gain, add=fields.add + gain * toward)
-        self.entries = self._spread(np.column_stack([*fields, self._passing]))
+        keep, add = (x[self.stops] for x in (1 - gain, self.timeline.bolus + gain * toward))
+        self.entries = self._spread(np.column_stack([*self._event[:7], keep, add, *self._rest]))
 
     def picks(self, event: np.ndarray, output: np.ndarray) -> np.ndarray:
         """Return the indices that pick outputs at events; the two broadcast to two dimensions."""
         return (self._record[event] * len(self.layout.system.outputs) + output).astype(np.int32)
 
     def program(self, derivatives: bool, stiff: bool) -> Callable[..., Any]:
-        return rollout.program(self.layout, derivatives, stiff, self.passes)
+        return sweep.program(self.layout, derivatives, stiff, self.passes)
 
     def arguments(
-        self, constants: Any, picks: np.ndarray, stiff: bool, loosest: float = rollout.TOLERANCE
+        self, constants: Any, picks: np.ndarray, stiff: bool, loosest: float = TOLERANCE
     ) -> tuple[np.ndarray, ...]:
         """Return what `program` takes after the point and the noise."""
         settings = np.array([self._length, loosest, budget(stiff, self._events)], float)

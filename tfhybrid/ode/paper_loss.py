@@ -1,17 +1,18 @@
 """The loss of the Universal PINN paper: mean squared errors of the data and the equations."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations, pack
+from tfhybrid.engine.equations import Equations
 from tfhybrid.engine.solution import ODESolution
 from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.layers.surrogate import Surrogate
+from tfhybrid.numerics.vectors import flatten, unflatten
 from tfhybrid.ode.integration import Integration
 from tfhybrid.ode.mesh import Mesh, Points
-from tfhybrid.training.network_problem import flatten, unflatten
 
 # The paper does not give its number.
 _COLLOCATION = 2 * (np.arange(100) + 0.5) / 100 - 1
@@ -46,7 +47,13 @@ class PaperLoss:
         high = np.where(high > low, high, low + np.abs(low) + 1)
         self._sizes = np.asarray(integrated.constants)[-len(system.states) :]
         self._surrogate = Surrogate(
-            len(system.states), units, low, high, self._sizes, system.description.seed
+            len(system.states),
+            units,
+            low,
+            high,
+            self._sizes,
+            system.description.seed,
+            autocast=False,
         )
         self._surrogate.build((None, len(low)))
 
@@ -101,27 +108,33 @@ class PaperLoss:
         shared, local, weights = tf.split(point, [layout.shared, experiments * layout.local, -1])
         local = tf.reshape(local, [experiments, layout.local])
         shifts, departures = tf.split(local, [len(system.free), len(system.varying)], axis=1)
-        bound = Equations(layout, shared, self.integrated.constants, 0, precision)
+        equations = Equations(layout, shared, self.integrated.constants, 0, precision)
 
-        def variables(points: Points) -> dict[str, Dual]:
-            own = entries(tf.gather(departures, mesh.experiment[points.piece]))
-            driven = bound.driven(tf.constant(points.time[:, None]), tf.constant(points.inputs))
-            return bound.parameters(own) | driven
+        def driven(points: Points) -> tuple[Any, ...]:
+            own = equations.weights(tf.gather(departures, mesh.experiment[points.piece]))
+            return own, tf.constant(points.time[:, None]), tf.constant(points.inputs)
 
-        weights = unflatten(self._surrogate.trainable_variables, weights)
-        weights = [tf.cast(part, precision) for part in weights]
-        values, slopes = self._surrogate.with_slopes(weights, self._coordinates)
-        state, outputs, here, end = tf.split(values, self._counts)
+        weights = [
+            tf.cast(x, precision) for x in unflatten(self._surrogate.trainable_variables, weights)
+        ]
+        along = Dual(
+            tf.constant(self._coordinates), tf.constant(np.eye(1, self._coordinates.shape[1]))
+        )
+        curve = self._surrogate(inputs=along, weights=weights)
+        state, outputs, here, end = tf.split(curve.value, self._counts)
 
         outputs = (outputs + self._readings.offset)[..., None]
-        outputs = bound.outputs(variables(self._readings), outputs)
+        outputs = equations.outputs(equations.variables(*driven(self._readings)), outputs)
         picks = self._site * len(system.outputs) + data.output
         errors = tf.gather(tf.reshape(outputs, [-1]), picks) - data.readings.raw
 
-        rates = bound.evaluate(system.rates, variables(self._inside), state[..., None])[..., 0]
-        residuals = slopes[: state.shape[0]] - self._inside.rates - rates
+        (own, *drive), slopes = driven(self._inside), curve.tangent[: state.shape[0]]
+        curve = state[..., None], slopes - self._inside.rates
+        residuals = layout.residual(drive, weights=own, curve=curve)[..., 0]
 
-        fitted = entries(tf.gather(data.guess + data.size * shifts, mesh.experiment))
-        origin = pack(bound.initial(variables(self._starts), fitted, fitted), here[..., None])
+        free = [*map(Dual, entries(tf.gather(data.guess + data.size * shifts, mesh.experiment)))]
+        origin = equations.initial(
+            equations.variables(*driven(self._starts)), free, here[..., None]
+        )
         jumps = here - mesh.jump - tf.where(mesh.rank[:, None] == 0, origin[..., 0], end)
         return errors, residuals, jumps

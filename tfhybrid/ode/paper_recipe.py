@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfhybrid.ode.paper_loss import PaperLoss
 from tfhybrid.training import gradient_methods
-from tfhybrid.training.adam import Adam
 from tfhybrid.training.stop import Iterations, Stop
 
 
@@ -34,12 +34,17 @@ _PATIENCE, _LEAST_GAIN = 200, 0.01
 
 def train(problem: PaperLoss, recipe: Recipe, allowance: Callable[[], int]) -> Iterations:
     # The paper's PyTorch works in float32. That is ample for Adam, but would stop L-BFGS early.
-    adam = Adam(problem, functools.partial(problem.gradient_in, precision=tf.float32))
+    gradient = functools.partial(problem.gradient_in, precision=tf.float32)
+    adam = gradient_methods.descent(
+        problem, keras.optimizers.Adam(), allowance, gradient, recipe.enough
+    )
     for steps, data_weight in recipe.stages:
         weight = tf.constant(data_weight, tf.float64)
-        yield from adam.run(weight, steps, recipe.enough, allowance)
+        for point, _, loss in adam(weight, steps):
+            problem.point = point
+            yield {"loss": loss}
     costs = []
-    for point, cost, loss in gradient_methods.lbfgs(problem)(weight):
+    for point, cost, loss in gradient_methods.lbfgs(problem)(weight, MAX_ITERATIONS):
         problem.point = point
         yield {"loss": float(loss)}
         costs.append(float(cost))

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations, Layout, pack
-from tfhybrid.equations.dual import Dual, entries
-from tfhybrid.layers.surrogate import BASIS_SIZE
+from tfhybrid.engine.equations import Equations
+from tfhybrid.engine.layout import Layout
+from tfhybrid.equations.dual import Dual, as_packed
+from tfhybrid.layers.equation_layer import Weights
+from tfhybrid.layers.surrogate import BASIS_SIZE, basis
 from tfhybrid.training.objective import spec
 
 
@@ -23,11 +25,10 @@ class Sites(NamedTuple):
     experiment: Any
     piece: Any  # [pieces], one-hot within the experiment
     drive: Any  # time, then the inputs
-    basis: Any  # [basis]
-    # The three kinds of site differ in these. At a reading, `added` is the state less the
-    # surrogate. At a collocation point, `other` is the basis's time derivative and `added` the
-    # infusion rate. At a piece's start, `other` is the basis at an end and `added` the bolus.
-    other: Any  # [basis]
+    tau: Any  # the place in the piece, from -1 to 1
+    speed: Any  # its derivative in time
+    # At a reading, `added` is the state less the surrogate. At a collocation point it is the
+    # infusion rate, and at a piece's start the bolus.
     added: Any  # [states]
     weight: Any  # [states]; takes a residual to a relative one
 
@@ -41,7 +42,7 @@ def program(layout: Layout) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     of the fitted initial values, side by side for each experiment.
     """
     system, states = layout.system, len(layout.system.states)
-    widths = None, 1 + len(system.inputs), BASIS_SIZE, BASIS_SIZE, states, states
+    widths = None, 1 + len(system.inputs), 1, 1, states, states
     sites = Sites(
         spec(1, tf.int32), *(tf.TensorSpec([None, width], tf.float64) for width in widths)
     )
@@ -68,74 +69,66 @@ def program(layout: Layout) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
 class _Residuals:
     """Packed values here have derivatives in the states as their last columns."""
 
-    def __init__(self, bound: Equations) -> None:
-        self.bound, self.system, self.layout = bound, bound.system, bound.layout
-        self.states = len(self.system.states)
+    def __init__(self, equations: Equations) -> None:
+        self.equations, self.system = equations, equations.system
+        self.residual, self.states = equations.layout.residual, len(self.system.states)
 
     def rows(
         self, local: tf.Tensor, readings: Sites, inside: Sites, starts: Sites, initial: tf.Tensor
     ) -> tf.Tensor:
-        system, bound = self.system, self.bound
-        self.shifts, self.departures, weights = tf.split(
+        system, equations = self.system, self.equations
+        shifts, self.departures, weights = tf.split(
             local, [len(system.free), len(system.varying), -1], axis=1
         )
         self.weights = tf.reshape(weights, [tf.shape(local)[0], -1, self.states, BASIS_SIZE])
-        identity = np.eye(self.states)[..., None]
 
-        state = self.seeded(self.surrogate(readings, readings.basis) + readings.added)
-        outputs = self.in_weights(bound.outputs(self.variables(readings), state), readings, 0.0)
+        state = self.seeded(self.surrogate(readings).value + readings.added)
+        outputs = self.in_weights(equations.outputs(self.variables(readings), state), readings)
 
-        state = self.seeded(self.surrogate(inside, inside.basis))
-        slope = self.surrogate(inside, inside.other) - inside.added
-        miss = self.valued(slope) - bound.evaluate(system.rates, self.variables(inside), state)
-        direct = identity * inside.other[:, None, None]
-        equations = self.in_weights(miss, inside, direct) * inside.weight[..., None]
+        curve, drive = self.surrogate(inside), tf.split(inside.drive, [1, -1], axis=1)
+        curve = self.seeded(curve.value), curve.tangent - inside.added
+        miss = self.residual(drive, weights=self.parameters(inside), curve=curve)
+        slopes: Any = basis(Dual(inside.tau, inside.speed)).tangent
+        direct = np.eye(self.states)[..., None] * slopes[:, None, None]
+        misses = self.in_weights(miss, inside, direct) * inside.weight[..., None]
         # A surrogate may stray where the equations are undefined, as below zero under a logarithm.
         # Such a point drops out until its neighbours bring it back.
         defined = tf.math.is_finite(tf.reduce_sum(miss, axis=2, keepdims=True))
-        equations = tf.where(defined, equations, tf.zeros_like(equations))
+        misses = tf.where(defined, misses, tf.zeros_like(misses))
 
-        guess, size = tf.split(
-            tf.gather(initial, starts.experiment), [len(system.free)] * 2, axis=1
-        )
-        fitted = entries(guess + size * tf.gather(self.shifts, starts.experiment))
-        state = self.seeded(self.surrogate(starts, starts.basis) - starts.added)
-        origin = pack(bound.initial(self.variables(starts), fitted, entries(size)), state)
+        guess, size = tf.split(tf.gather(initial, starts.experiment), [len(system.free)] * 2, 1)
+        free = equations.starts(guess, size, tf.gather(shifts, starts.experiment))
+        state = self.seeded(self.surrogate(starts).value - starts.added)
+        origin = self.in_weights(equations.initial(self.variables(starts), free, state), starts)
         before = starts._replace(
-            piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), basis=starts.other
+            piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), tau=-starts.tau
         )
-        end = self.seeded(self.surrogate(before, before.basis))
-        first = starts.piece[:, :1, None] > 0
-        previous = tf.where(
-            first, self.in_weights(origin, starts, 0.0), self.in_weights(end, before, 0.0)
-        )
-        jumps = (self.in_weights(state, starts, 0.0) - previous) * starts.weight[..., None]
-        return tf.concat(
-            [tf.reshape(x, [-1, tf.shape(x)[2]]) for x in (outputs, equations, jumps)], 0
-        )
+        end = self.in_weights(self.seeded(self.surrogate(before).value), before)
+        previous = tf.where(starts.piece[:, :1, None] > 0, origin, end)
+        jumps = (self.in_weights(state, starts) - previous) * starts.weight[..., None]
+        return tf.concat([tf.reshape(x, [-1, tf.shape(x)[2]]) for x in (outputs, misses, jumps)], 0)
+
+    def parameters(self, sites: Sites) -> Weights:
+        return self.equations.weights(tf.gather(self.departures, sites.experiment))
 
     def variables(self, sites: Sites) -> dict[str, Dual]:
-        departures = entries(tf.gather(self.departures, sites.experiment))
-        return self.bound.parameters(departures) | self.bound.driven(
-            sites.drive[:, :1], sites.drive[:, 1:]
-        )
+        return self.equations.variables(self.parameters(sites), *tf.split(sites.drive, [1, -1], 1))
 
-    def surrogate(self, sites: Sites, basis: tf.Tensor) -> tf.Tensor:
+    def surrogate(self, sites: Sites) -> Any:
+        """Return the states, with their derivatives in time."""
         rank = tf.argmax(sites.piece, axis=1, output_type=tf.int32)
         weights = tf.gather_nd(self.weights, tf.stack([sites.experiment, rank], axis=1))
-        return tf.reduce_sum(weights * basis[:, None], axis=2) * self.bound.sizes
-
-    def valued(self, values: tf.Tensor) -> tf.Tensor:
-        return values[..., None] * np.eye(1, 1 + self.bound.width)
+        curve = self.residual.surrogate(inputs=Dual(sites.tau, sites.speed), weights=weights)
+        return curve * Dual(self.equations.sizes)
 
     def seeded(self, states: tf.Tensor) -> tf.Tensor:
-        return self.valued(states) + np.eye(1 + self.bound.width)[-self.states :]
+        columns = 1 + self.equations.width
+        return as_packed(states, columns) + np.eye(columns)[-self.states :]
 
-    def in_weights(self, packed: tf.Tensor, sites: Sites, direct: Any) -> tf.Tensor:
+    def in_weights(self, packed: tf.Tensor, sites: Sites, direct: Any = 0.0) -> tf.Tensor:
         """Turn derivatives in the states into those in the surrogate's weights, plus `direct`."""
         own, in_states = tf.split(packed, [-1, self.states], axis=2)
-        in_piece = (in_states[..., None] * sites.basis[:, None, None] + direct) * self.bound.sizes[
-            :, None
-        ]
+        in_piece = in_states[..., None] * basis(Dual(sites.tau)).value[:, None, None] + direct
+        in_piece *= self.equations.sizes[:, None]
         spread = in_piece[:, :, None] * sites.piece[:, None, :, None, None]
         return tf.concat([own, tf.reshape(spread, [tf.shape(own)[0], own.shape[1], -1])], axis=2)

@@ -1,51 +1,42 @@
 """The compiled integration of experiments through their events.
 
 Experiments run side by side in lanes, and a lane may hold several, one after another. A `plan`
-`[groups, events, lanes, fields]` says what happens on the way to each event and at it. Groups of
+`[groups, events, lanes, fields]` says what happens at each event and after it. Groups of
 lanes are integrated apart, so that each fits a processor's cache and several can run at once.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.engine.layout import Equations, Layout, pack
-from tfhybrid.equations.dual import Dual, entries
+from tfhybrid.engine.equations import Equations
+from tfhybrid.engine.layout import Layout
+from tfhybrid.equations.dual import as_packed
 from tfhybrid.equations.system import System
-from tfhybrid.numerics.adaptive import IMPLICIT_STAGES, Integrator
+from tfhybrid.layers.ode_solve import Leg
+from tfhybrid.numerics.adaptive import IMPLICIT_STAGES, TOLERANCE
+from tfhybrid.numerics.events import Event
+from tfhybrid.numerics.stages import repeat
 from tfhybrid.training.objective import spec
 
-# The relative error of a step in everything that is reported. During a fit, it need only be this
-# far below the noise.
-TOLERANCE, _BELOW_NOISE = 1e-9, 1e-3
+# During a fit, the error of a step need only be this far below the noise.
+_BELOW_NOISE = 1e-3
 # The stages of this many lanes, with their derivatives, still fit a processor's cache.
 GROUP_LANES = 32
-# Of `Rollout.run`.
+# Of `Sweep.run`.
 RESULTS = tf.float64, tf.float64
 
 
-class Fields(NamedTuple):
-    """One event of a plan. Each field is `[..., columns]`."""
-
-    since: Any  # the time of the event before
-    duration: Any  # from there to here; 0 at an experiment's first event
-    first: Any  # 1 at an experiment's first event
-    longest: Any  # the longest step allowed
-    inputs_since: Any  # [inputs], at the event before
-    slopes: Any  # [inputs], on the way
-    inputs: Any  # [inputs], here
-    rates: Any  # [states], infused on the way
-    keep: Any  # [states]; once it is recorded, the state becomes keep * state + add
-    add: Any  # [states]
-    guess: Any  # [fitted initial values]; the value is guess + size * local unknown
-    size: Any  # [fitted initial values]
-
-
 def _widths(system: System) -> list[int]:
-    return [1] * 4 + [len(system.inputs)] * 3 + [len(system.states)] * 3 + [len(system.free)] * 2
+    """Return those of an entry: an `Event`, then `keep`, `add`, `guess` and `size`.
+
+    Once it is recorded, the state becomes `keep * state + add`. A fitted initial value is
+    `guess + size * its local unknown`.
+    """
+    return [1] * 4 + [len(system.inputs)] * 2 + [len(system.states)] * 3 + [len(system.free)] * 2
 
 
 @functools.lru_cache(maxsize=64)
@@ -58,8 +49,8 @@ def program(layout: Layout, derivatives: bool, stiff: bool, passes: bool) -> Cal
     `[groups, events, lanes, outputs]`. The results are the picked outputs, `[a, b, 1 + unknowns]`
     with `derivatives` and `[a, b, 1]` without, and the share of the budget that was used.
 
-    If it `passes`, further fields of the plan are times on the way to each event, counted from the
-    one before. The outputs at those follow the event's own.
+    If it `passes`, further columns of the plan are times after each event, counted from it.
+    The outputs at those follow the event's own.
     """
     width = layout.shared + layout.local if derivatives else 0
 
@@ -75,8 +66,8 @@ def program(layout: Layout, derivatives: bool, stiff: bool, passes: bool) -> Cal
     ) -> tuple[tf.Tensor, tf.Tensor]:
         shared, plan, settings = prepared(layout, point, noise, settings, plan, experiment)
         # What is constant along the way stays outside XLA, which would compile it piece by piece.
-        rollout = Rollout(layout, shared, constants, settings, width, stiff, passes)
-        outputs, effort = tf.map_fn(rollout.compiled, plan, fn_output_signature=RESULTS)
+        sweep = Sweep(layout, shared, constants, settings, width, stiff, passes)
+        outputs, effort = tf.map_fn(sweep.compiled, plan, fn_output_signature=RESULTS)
         return tf.gather(tf.reshape(outputs, [-1, 1 + width]), picks), tf.reduce_max(effort)
 
     return run
@@ -114,16 +105,7 @@ def prepared(
     return shared, plan, tf.minimum(settings, needed)
 
 
-def term_rows(
-    layout: Layout, name: str, shared: np.ndarray, constants: np.ndarray, points: np.ndarray
-) -> np.ndarray:
-    """Return a term and its derivatives, `[points, 1 + shared]`. Tracing would take longer."""
-    bound = Equations(layout, tf.constant(shared), tf.constant(constants), layout.shared)
-    result = bound.terms[name]([Dual(column) for column in entries(tf.constant(points))])
-    return np.asarray(pack([result], result.tangent[:, None])[:, 0])  # type: ignore[index]
-
-
-class Rollout:
+class Sweep:
     """One group of lanes. The weights and the settings are vectors, or have a row for each lane."""
 
     def __init__(
@@ -136,24 +118,24 @@ class Rollout:
         stiff: bool,
         passes: bool,
     ) -> None:
-        self.system, self.width, self.passes = layout.system, width, passes
-        self._given = layout, shared, constants
-        self.bound = Equations(*self._given, width)
+        self.layout, self.system, self.width, self.passes = layout, layout.system, width, passes
+        self._given, self.stiff = (shared, constants), stiff
+        self.equations = Equations(layout, shared, constants, width)
         # The implicit method evaluates all of its stages in one batch.
-        self.of_stages = self.repeated(IMPLICIT_STAGES, width) if stiff else self.bound
-        self.values = self.repeated(IMPLICIT_STAGES, 0) if stiff else None
+        self.of_stages = self.repeated(IMPLICIT_STAGES, width) if stiff else self.equations
+        self.plain = self.repeated(IMPLICIT_STAGES, 0) if stiff else None
         count, self.tolerance, self.budget = tf.unstack(settings[..., None, None], axis=-3)
         self.count = tf.cast(tf.reduce_max(count), tf.int32)
         self.compiled = tf.function(self.run, jit_compile=True, autograph=False)
 
     def repeated(self, copies: Any, width: int) -> Equations:
-        """Return the expressions for a batch in which each lane comes so many times."""
-        layout, *weights = self._given
-        if len(weights[0].shape) > 1:
-            weights = [tf.repeat(part, copies, axis=0) for part in weights]
+        """Return the equations for a batch in which each lane comes so many times."""
+        shared, constants = self._given
+        if len(shared.shape) > 1:
+            shared, constants = (tf.repeat(part, copies, axis=0) for part in self._given)
         elif width == self.width:
-            return self.bound
-        return Equations(layout, weights[0], weights[1], width)
+            return self.equations
+        return Equations(self.layout, shared, constants, width)
 
     def run(self, plan: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs at every event, and the share of its budget that each lane used."""
@@ -174,77 +156,42 @@ class Rollout:
     def visit(
         self, entry: tf.Tensor, state: tf.Tensor, h: tf.Tensor, used: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
-        """Integrate to an event, record its outputs, and apply its event."""
-        system, bound = self.system, self.bound
-        passing = None
-        if self.passes:
-            width = bound.layout.local + sum(_widths(system))
-            entry, passing = tf.split(entry, [width, -1], axis=1)
-            passing = passing[..., None]
-        way, _, of_stages = event, shifts, variables = self.read(entry, bound)
-        if self.values:
-            way, _, of_stages = self.read(tf.repeat(entry, IMPLICIT_STAGES, 0), self.of_stages)
-
-        def on_the_way(elapsed: tf.Tensor) -> dict[str, Dual]:
-            return of_stages(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
-
-        def rate(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            infused = self.as_value(way.rates)
-            given = on_the_way(elapsed[..., 0])
-            return self.of_stages.evaluate(system.rates, given, state) + infused
-
-        def jacobian(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-            assert self.values is not None
-            fixed = {name: Dual(v.value) for name, v in on_the_way(elapsed[..., 0]).items()}
-            value = state[..., :1]
-            seeds = tf.zeros_like(value) + np.eye(len(system.states))
-            return self.values.evaluate(system.rates, fixed, tf.concat([value, seeds], 2))[..., 1:]
-
-        integrator = Integrator(
-            rate,
-            None if self.values is None else jacobian,
-            self.tolerance,
-            bound.sizes[..., None],
-            self.budget,
+        """Record an event's outputs, apply it, and integrate to the next."""
+        system, equations = self.system, self.equations
+        widths = [len(system.free), len(system.varying), *_widths(system), -1]
+        shifts, departures, *fields, keep, add, guess, size, passing = tf.split(entry, widths, 1)
+        event, weights = (
+            Event(*fields)._replace(sizes=equations.sizes),
+            equations.weights(departures),
         )
-        duration, longest, first = (
-            f[..., None] for f in (event.duration, event.longest, event.first)
+        here, first = (
+            equations.variables(weights, event.time, event.inputs),
+            event.first[..., None] > 0,
         )
-        state, h, used, *passed = integrator.advance(state, duration, h, longest, used, passing)
-
-        here = variables(event.since + event.duration, event.inputs)
-        fitted = entries(event.guess + event.size * shifts)
         state = tf.where(
-            first > 0, pack(bound.initial(here, fitted, entries(event.size)), state), state
+            first, equations.initial(here, equations.starts(guess, size, shifts), state), state
         )
-        outputs = bound.outputs(here, state)
+        outputs = equations.outputs(here, state)
+
+        if self.stiff:
+            weights = self.of_stages.weights(repeat(departures, IMPLICIT_STAGES), self.plain)
+        passing = passing[..., None] if self.passes else None
+        leg = Leg(event, weights, self.tolerance, self.budget, self.stiff, passing)
+        state = keep[..., None] * state + as_packed(add, 1 + self.width)
+        h = tf.where(first, event.longest[..., None], h)
+        state, h, used, *passed = self.layout.solver([state, h, used], leg=leg)
         if passed:
-            outputs = tf.concat([outputs, self.passed(entry, passing, *passed)], axis=1)
-        state = event.keep[..., None] * state + self.as_value(event.add)
-        return outputs, state, tf.where(first > 0, longest, h), used
+            outputs = tf.concat([outputs, self.passed(leg, departures, *passed)], axis=1)
+        return outputs, state, h, used
 
-    def passed(self, entry: tf.Tensor, passing: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
+    def passed(self, leg: Leg, departures: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
         """Return the outputs `[lanes, passing * outputs, 1 + width]` at the passing times."""
-        copies = tf.shape(passing)[1]
-        bound = self.repeated(copies, self.width)
-        way, _, variables = self.read(tf.repeat(entry, copies, axis=0), bound)
-        elapsed = tf.reshape(passing, [-1, 1])
-        there = variables(way.since + elapsed, way.inputs_since + way.slopes * elapsed)
+        (lanes, copies, _), event = tf.unstack(tf.shape(leg.passing)), leg.event
+        equations, elapsed = self.repeated(copies, self.width), tf.reshape(leg.passing, [-1, 1])
+        each = departures, event.time, event.inputs, event.slopes
+        departures, time, inputs, slopes = (tf.repeat(x, copies, axis=0) for x in each)
+        there = equations.variables(
+            equations.weights(departures), time + elapsed, inputs + slopes * elapsed
+        )
         states = tf.reshape(states, [-1, len(self.system.states), 1 + self.width])
-        outputs = bound.outputs(there, states)
-        return tf.reshape(outputs, [tf.shape(entry)[0], -1, 1 + self.width])
-
-    def read(
-        self, entry: tf.Tensor, bound: Equations
-    ) -> tuple[Fields, tf.Tensor, Callable[..., dict[str, Dual]]]:
-        """Return an event, its initial values' unknowns, and a function from time and inputs to all
-        variables but the states."""
-        system = self.system
-        widths = [len(system.free), len(system.varying), *_widths(system)]
-        shifts, departures, *fields = tf.split(entry, widths, axis=1)
-        parameters = bound.parameters(entries(departures))
-        return Fields(*fields), shifts, lambda t, inputs: parameters | bound.driven(t, inputs)
-
-    def as_value(self, values: tf.Tensor) -> tf.Tensor:
-        """Pack `[batch, states]` with derivatives of zero."""
-        return values[..., None] * (np.arange(1 + self.width) == 0)
+        return tf.reshape(equations.outputs(there, states), [lanes, -1, 1 + self.width])

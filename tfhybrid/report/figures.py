@@ -151,7 +151,7 @@ def _column(model: Any, column: str | None) -> str:
 def _paired(model: Any, column: str | None) -> pd.DataFrame:
     """Return each `reading` beside its `fitted` value, and where it was taken."""
     column, system = _column(model, column), getattr(model, "system", None)
-    places = () if system is None else ("time", "x") if system.spatial else ("time",)
+    places = () if system is None else ("time", *system.coordinates[1:])
     given, fitted = (
         Cells(t, (column,), (*places, "experiment"), ()) for t in (model.table(), model.fitted())
     )

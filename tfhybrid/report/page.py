@@ -20,9 +20,9 @@ from matplotlib.figure import Figure
 
 from tfhybrid.data.columns import Cells
 from tfhybrid.data.schedule import Schedule
+from tfhybrid.data.writing import replacing
 from tfhybrid.errors import InputError
 from tfhybrid.report import figures
-from tfhybrid.report.files import staged
 from tfhybrid.zoo import CMCT
 
 _PACKAGES = ("tfhybrid", "tensorflow", "keras", "numpy", "scipy", "pandas")
@@ -80,8 +80,8 @@ def write(
         | {k: metadata.version(k) for k in _PACKAGES},
         config=json.dumps(model.get_config(), indent=2, ensure_ascii=False),
     )
-    with staged(Path(path).parent) as folder:
-        (folder / Path(path).name).write_text(text, encoding="utf-8")
+    with replacing(path) as file:
+        file.write_text(text, encoding="utf-8")
 
 
 def _drawings(
@@ -100,7 +100,7 @@ def _drawings(
     if isinstance(model, CMCT):
         for pair in itertools.combinations(names, 2):
             yield " with ".join(pair), partial(figures.heat_map, model, *pair)
-    elif model.system.spatial:
+    elif "x" in model.system.coordinates:
         fitted = model.fitted()
         codes, labels = Cells(fitted, (), ("experiment",), ()).labels("experiment")
         where = f" in {labels[codes[0]]}" if labels else ""

@@ -2,35 +2,24 @@
 
 import keyword
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
-Specs = dict[str, tf.TensorSpec]
-VECTOR = tf.TensorSpec([None], tf.float64)
+from tfhybrid.data.writing import staged
+from tfhybrid.engine.table_engine import Endpoint
 
 
-class Endpoint(NamedTuple):
-    """A function of a dict that holds the `required` tensors, and those of one of the `choices`.
-
-    Its signature, which is what TensorFlow Serving sees, has the first choice.
-    """
-
-    call: Callable[[Mapping[str, Any]], Any]
-    required: Specs
-    choices: Sequence[Specs] = ({},)
-    positional: bool = False
-
-
-def export(endpoints: Mapping[str, Endpoint], path: str | os.PathLike[str]) -> None:
+def export(endpoints: Mapping[str, Endpoint], path: Any) -> None:
     """Write each endpoint as a function and as a signature. `serve` is the default one."""
     module, signatures = tf.Module(), {}
     for name, endpoint in endpoints.items():
         setattr(module, name, _function(endpoint))
         signatures[name] = _signature(endpoint)
     signatures["serving_default"] = signatures["serve"]
-    tf.saved_model.save(module, os.fspath(path), signatures)
+    with staged(path) as folder:
+        tf.saved_model.save(module, os.fspath(folder), signatures)
 
 
 def _function(endpoint: Endpoint) -> Any:

@@ -15,10 +15,13 @@ from tfhybrid.saving import storage
 def load_model(path: str | os.PathLike[str], compile: bool = True) -> Any:
     """Do as `keras.saving.load_model` does in its safe mode, once the file has been checked."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-            config = json.loads(archive.read("config.json"))
+        if Path(path).is_dir():  # as `save(zipped=False)` writes
+            config = json.loads(Path(path, "config.json").read_bytes())
+        else:
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+                config = json.loads(archive.read("config.json"))
         storage.check_format((config.get("build_config") or {}).get("format", 0))
     except OSError as error:
         raise InputError(f"Cannot load {path}: {error.strerror or error}.") from None

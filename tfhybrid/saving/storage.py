@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.engine.layout import Layout
-from tfhybrid.engine.measurements import Measurements
 from tfhybrid.engine.scaling import term_priors
-from tfhybrid.engine.solution import Solution
+from tfhybrid.engine.table_engine import TableEngine
 from tfhybrid.errors import InputError
-from tfhybrid.layers.checksum import Arrays
+from tfhybrid.layers.base import Arrays
 from tfhybrid.numerics.term_network import BANDS
 from tfhybrid.training.stop import Stop
 
@@ -26,34 +25,32 @@ def check_format(version: int) -> None:
         raise InputError(f"This model has format {version}, and needs a newer tfhybrid.")
 
 
-def learned(data: Measurements, solution: Solution) -> Arrays:
-    """Return all of a fit of equations but its table."""
-    arrays = {name: getattr(data, name) for name in data.kept}
-    arrays |= {key: getattr(solution, name) for key, name in solution.STORED.items()}
-    if data.weights is not None:
-        arrays["sample_weight"] = data.weights
-    return {name: np.asarray(value) for name, value in arrays.items()}
+def stored(engine: TableEngine) -> Arrays:
+    """Return a model's own arrays."""
+    arrays = {"format": np.array(FORMAT)}
+    if engine.stop is None:
+        return arrays
+    return arrays | engine.learned() | {"record": _encoded(engine.table(), engine.stop)}
 
 
-def restored(
-    table: pd.DataFrame,
-    arrays: Arrays,
-    layout: Layout,
-    studies: type[Measurements],
-    solutions: type[Solution],
-) -> tuple[Measurements, Solution]:
-    """Undo `learned`."""
-    data = studies(layout.system, table, arrays.get("sample_weight"))
-    for name in data.kept:
-        setattr(data, name, arrays[name])
-    stored = {name: arrays[key] for key, name in solutions.STORED.items()}
-    fields: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in stored.items()}
-    if arrays.get("format") == 1:
-        fields["variances"] = _with_every_family(fields["variances"], layout)
-    return data, solutions(**fields)
+def restore(engine: Any, arrays: Arrays) -> None:
+    """Undo `stored`, in any format."""
+    try:
+        check_format(int(arrays["format"]))
+        table, stop = _decoded(arrays["record"]) if len(arrays) > 1 else (None, None)
+        if stop and arrays["format"] == 1:
+            arrays["variances"] = _with_every_family(arrays["variances"], engine.layout)
+            # The layers widen their own anchors, which then take the place of these.
+            arrays["constants"] = np.pad(
+                arrays["constants"], (engine.layout.constants - len(arrays["constants"]), 0)
+            )
+        engine.restore(table, arrays)
+    except KeyError as error:
+        raise InputError(f"The file is damaged: it lacks {error}.") from None
+    engine.stop = stop
 
 
-def encoded(table: pd.DataFrame, stop: Stop) -> np.ndarray:
+def _encoded(table: pd.DataFrame, stop: Stop) -> np.ndarray:
     """Return a training table, and why its fit ended, as the bytes of JSON."""
     record = {
         "stop": stop.name,
@@ -65,7 +62,7 @@ def encoded(table: pd.DataFrame, stop: Stop) -> np.ndarray:
     return np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
 
 
-def decoded(stored: np.ndarray) -> tuple[pd.DataFrame, Stop]:
+def _decoded(stored: np.ndarray) -> tuple[pd.DataFrame, Stop]:
     record = json.loads(stored.tobytes())
     table = pd.concat([_series(column) for column in record["columns"]], axis=1)
     table.columns = [tuple(name) if isinstance(name, list) else name for name in record["names"]]

@@ -30,7 +30,7 @@ _DERIVATIVES = 550_000
 _RUNNING, _UNDER_WAY = 2, 4
 _STATE = search.shapes(NormalEquations)
 _STATE_FIELDS = len(tf.nest.flatten(_STATE))
-_BEFORE_ARGUMENTS = _STATE_FIELDS + 1 + len(OBJECTIVE)
+_BEFORE_ARGUMENTS = _STATE_FIELDS + 1 + len(tf.nest.flatten(OBJECTIVE))
 
 
 def advance(
@@ -42,7 +42,8 @@ def advance(
 
     `program` takes and gives everything with a first axis for the batch.
     """
-    fields: list[Any] = [*_filled(state, objective), np.float64(settled), *objective, *arguments]
+    fields: list[Any] = [*_filled(state, objective), np.float64(settled), *objective.likelihood]
+    fields += [*objective[1:], *arguments]
     return greenlet.getcurrent().parent.switch(_Request(program, fields, passes))
 
 
@@ -179,7 +180,7 @@ class _Queue:
 def _filled(state: State, objective: Objective) -> list[np.ndarray]:
     """Return a state's fields. One that has only begun gets zeros of the shapes to come."""
     if not isinstance(state.rows, np.ndarray):
-        sizes = *objective.target.shape[:2], len(objective.penalty), *objective.sizes.tolist()
+        sizes = *objective.counted.shape[:2], len(objective.penalty), *objective.sizes.tolist()
         zeros, point = _zeros(*sizes), np.asarray(state.point)
         review = zeros.review._replace(trial=point, variances=state.review.variances)
         state = zeros._replace(point=point, review=review)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfhybrid.training.objective import Objective, Weighing, cost, pull, whiten
+from tfhybrid.training.objective import Objective, Weighing, cost, pull
 from tfhybrid.training.posterior import NormalEquations
 
 # The unknowns are scaled to be near 1, and a much longer step than this would only overflow.
@@ -42,16 +42,15 @@ def review(
 ) -> Review:
     """Review a point. `damping` is relative to the mean curvature that the readings give."""
     predicted, shared, local = tf.split(rows, [1, objective.sizes[0], -1], axis=2, num=3)
-    sizes = tf.concat([tf.ones_like(predicted), tf.square(predicted) + objective.floor], axis=2)
-    parts = tf.gather(variances, objective.noise) * sizes * objective.spread
+    likelihood = objective.likelihood
+    parts = likelihood.parts(predicted, tf.gather(variances, likelihood.noise))
     noise = tf.reduce_sum(parts, axis=2, keepdims=True)
     precision = tf.math.reciprocal(tf.gather(variances, objective.prior))
-    weighing = Weighing(objective.used * tf.math.rsqrt(noise), precision, objective.penalty)
+    weighing = Weighing(likelihood.whitening(noise), precision, objective.penalty)
 
-    residuals = predicted - objective.target
-    white = whiten(residuals, weighing)
+    white = likelihood.residuals(predicted) * weighing.whitening
     shared *= objective.columns
-    slopes = whiten(shared, weighing), whiten(local, weighing)
+    slopes = shared * weighing.whitening, local * weighing.whitening
     normal = equations(white, *slopes, objective)
     pulled = pull(point, weighing) * objective.movable
     gradient = normal.gradient + pulled
@@ -74,7 +73,9 @@ def review(
 
     def by_variance(of_readings: tf.Tensor, of_weights: tf.Tensor) -> tf.Tensor:
         count = tf.size(variances)
-        of_noise = tf.math.unsorted_segment_sum(of_readings * parts / noise, objective.noise, count)
+        of_noise = tf.math.unsorted_segment_sum(
+            of_readings * parts / noise, likelihood.noise, count
+        )
         return of_noise + tf.math.unsorted_segment_sum(of_weights, objective.prior, count)
 
     # Where priors change, the noise may not shrink below what the step will leave, or the two would
@@ -90,7 +91,7 @@ def review(
     )
     squares += tf.math.divide_no_nan(objective.imagined[0], variances)
     number = (
-        by_variance(objective.used * (1 - uncertainty / noise), determined) + objective.imagined[1]
+        by_variance(likelihood.used * (1 - uncertainty / noise), determined) + objective.imagined[1]
     )
     ratio = tf.where(number > _NONE, squares / number, tf.ones_like(number))
     ratio = tf.maximum(tf.minimum(ratio, _MOST_CHANGE), 1 / _MOST_CHANGE)
@@ -98,10 +99,8 @@ def review(
     change = tf.math.divide_no_nan(updated - variances, tf.maximum(updated, variances))
     unsettled = 0.5 * tf.reduce_sum(tf.abs((squares - number) * change))
 
-    volume = tf.reduce_sum(tf.math.log(precision)) - tf.reduce_sum(
-        objective.used * tf.math.log(noise)
-    )
-    present = cost(residuals, point, weighing)
+    volume = tf.reduce_sum(tf.math.log(precision)) - 2 * likelihood.normaliser(noise)
+    present = cost(predicted, point, weighing, objective)
     return Review(
         weighing,
         posterior,

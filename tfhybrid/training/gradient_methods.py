@@ -1,6 +1,6 @@
 """Keras optimisers and L-BFGS, with the variances updated between rounds of steps."""
 
-import itertools
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -13,10 +13,12 @@ from tfhybrid.training.problem import Problem
 from tfhybrid.training.search import PATIENCE, STALLED
 from tfhybrid.training.stop import Iterations, Stop
 
-# A method takes steps under one weighing, and yields the best point, its cost and its loss.
-Method = Callable[[Any], Iterator[tuple[tf.Tensor, ...]]]
+# A method takes up to so many steps under one weighing, and yields its point, cost and loss.
+Method = Callable[[Any, int], Iterator[tuple[tf.Tensor, ...]]]
 
 _STEPS_PER_ROUND = 200
+# Enough to hide the cost of a call, and few enough that progress shows.
+_STEPS_PER_CALL = 100
 _SETTLED = 0.05
 # L-BFGS copies its memory at every step, so with many unknowns it keeps fewer pairs of vectors.
 _LEAST_PAIRS, _MOST_PAIRS, _MEMORY = 10, 50, 1_000_000
@@ -43,41 +45,56 @@ def minimise(problem: Problem, make_method: Callable[[Problem], Method]) -> Iter
             return Stop.CONVERGED
         if version != problem.version:
             method, version = make_method(problem), problem.version
-        for point, _, loss in itertools.islice(method(weighing), _STEPS_PER_ROUND):
+        for point, _, loss in method(weighing, _STEPS_PER_ROUND):
             problem.point = point
             yield {"loss": float(loss)}
 
 
-def descent(problem: Differentiable, optimizer: keras.optimizers.Optimizer) -> Method:
-    """Step with a Keras optimiser."""
+def descent(
+    problem: Differentiable,
+    optimizer: keras.optimizers.Optimizer,
+    allowance: Callable[[], int],
+    compiled: Callable[..., Any] | None = None,
+    enough: float = -np.inf,
+) -> Method:
+    """Step with a Keras optimiser, many times in a call but no further than `allowance` says.
+
+    Args:
+        compiled: A form of the gradient that XLA can compile whole. As in the papers' recipes, the
+            point is then the latest, not the best.
+        enough: The steps end at this cost.
+    """
     # The unknowns are one vector whose size depends on the table, so a copy does the stepping.
     stepper = type(optimizer).from_config(optimizer.get_config())
     position = keras.Variable(problem.point, dtype="float64")
     stepper.build([position])
-    scheduled = not isinstance(optimizer.learning_rate, keras.Variable)
-
-    @tf.function(autograph=False)
-    def step(weighing: Weighing) -> tuple[tf.Tensor, ...]:
-        point = tf.identity(position.value)
-        cost, gradient, loss = problem.gradient(point, weighing)
-        if not scheduled:
-            stepper.learning_rate = optimizer.learning_rate.value
-        stepper.apply([tf.where(tf.math.is_finite(gradient), gradient, 0 * point)], [position])
-        optimizer.iterations.assign_add(1)
-        return cost, point, loss
-
     evaluate = tf.function(lambda *given: problem.gradient(*given), autograph=False)
 
-    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, ...]]:
-        cost, _, loss = evaluate(problem.point, weighing)
-        best = problem.point, cost, loss
-        while True:
-            cost, point, loss = step(weighing)
-            if float(cost) < float(best[1]):
-                best = point, cost, loss
-            elif not np.isfinite(cost):
-                position.assign(best[0])
-            yield best
+    @tf.function(autograph=False, jit_compile=bool(compiled))
+    def take(weighing: Any, count: tf.Tensor, kept: Any) -> Any:
+        def step(done: tf.Tensor, kept: Any, losses: tf.Tensor) -> tuple[Any, ...]:
+            point = tf.identity(position.value)
+            cost, slope, loss = (compiled or problem.gradient)(point, weighing)
+            stepper.apply([tf.where(tf.math.is_finite(slope), slope, 0 * point)], [position])
+            optimizer.iterations.assign_add(1)
+            better = cost < (np.inf if compiled else kept[1])
+            kept = tuple(map(functools.partial(tf.where, better), (point, cost, loss), kept))
+            position.assign(tf.where(tf.math.is_finite(cost), position.value, kept[0]))
+            return done + 1, kept, tf.where(tf.range(_STEPS_PER_CALL) == done, kept[2], losses)
+
+        if isinstance(optimizer.learning_rate, keras.Variable):
+            stepper.learning_rate = optimizer.learning_rate.value
+        start = 0, kept, tf.zeros([_STEPS_PER_CALL], tf.float64)
+        return tf.while_loop(lambda done, kept, _: (done < count) & (kept[1] > enough), step, start)
+
+    def steps(weighing: Any, count: int) -> Iterator[tuple[Any, ...]]:
+        point, unknown = tf.constant(problem.point), tf.constant(np.inf, tf.float64)
+        kept = point, *((unknown, unknown) if compiled else evaluate(point, weighing)[::2])
+        while count and float(kept[1]) > enough:
+            most = tf.constant(min(count, _STEPS_PER_CALL, allowance()))
+            done, kept, losses = take(weighing, most, kept)
+            count -= int(done)
+            yield from ((*kept[:2], loss) for loss in np.asarray(losses)[:done].tolist())
 
     return steps
 
@@ -107,10 +124,10 @@ def lbfgs(problem: Differentiable) -> Method:
         )
         return state, problem.gradient(state.position, weighing)[2]
 
-    def steps(weighing: Weighing) -> Iterator[tuple[tf.Tensor, ...]]:
+    def steps(weighing: Weighing, count: int) -> Iterator[tuple[tf.Tensor, ...]]:
         state, loss = step(weighing, problem.point, tf.constant(1))
         yield state.position, state.objective_value, loss
-        while not (state.converged or state.failed):
+        while (count := count - 1) and not (state.converged or state.failed):
             state, loss = step(weighing, state, state.num_iterations + 1)
             yield state.position, state.objective_value, loss
 

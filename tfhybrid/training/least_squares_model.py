@@ -1,28 +1,25 @@
 """The Keras model that `fit` trains by Levenberg–Marquardt with evidence."""
 
-import functools
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfhybrid.data.writing import replacing
 from tfhybrid.errors import InputError, IntegrationError, whole
-from tfhybrid.layers.base import register
-from tfhybrid.layers.checksum import Arrays, Checksummed
-from tfhybrid.training import arrays, gradient_methods, optimizers
+from tfhybrid.layers.base import Arrays, Checksummed, register
+from tfhybrid.training import arrays, optimizers
 from tfhybrid.training.arrays import Data
-from tfhybrid.training.network_problem import assign, joined
-from tfhybrid.training.network_scaling import ScaledProblem
-from tfhybrid.training.problem import Problem
+from tfhybrid.training.network_engine import NetworkEngine
 from tfhybrid.training.progress import Progress
-from tfhybrid.training.stop import Iterations, Logs, Stop
+from tfhybrid.training.stop import Logs, Stop
 from tfhybrid.training.trainer import Trainer
-
-# The default limits, which a fit that is getting anywhere does not reach.
-_NEWTON_ITERATIONS, _GRADIENT_ITERATIONS = 1_000, 20_000
 
 
 @register
@@ -31,8 +28,6 @@ class LeastSquaresModel(Checksummed, keras.Model):
 
     Give it `inputs` and `outputs`, as for a Functional model, or subclass it and write `call`.
     Data stay in float64 throughout. This is Bayesian regularisation, as in MATLAB's `trainbr`.
-
-    After `fit`, `stop_reason` says why it ended.
 
     Example:
         >>> from tfhybrid.layers import Parameter
@@ -51,28 +46,32 @@ class LeastSquaresModel(Checksummed, keras.Model):
         # would change every other subclass too.
         self.network = network if inputs is None else keras.Model(inputs, outputs)
         self.optimizer: Any = None  # callbacks look for it, with or without `compile`
-        self.stop_reason: Stop | None = None
-        self._report: np.ndarray | None = None
+        self.engine: Any = NetworkEngine(self)
         if self.network is not None:
             self.built = True
 
+    @property
+    def stop_reason(self) -> Stop | None:
+        """Why `fit` ended."""
+        return self.engine.stop
+
     def effective_parameters(self) -> float:
         """Return how many of the weights the data determined."""
-        return float(self._reported()[0])
+        return float(self.engine.reported()[0])
 
     def noise_level(self) -> np.ndarray:
         """Return the standard deviation of each output's noise, at the mean sample weight."""
-        return self._reported()[1:]
+        return self.engine.reported()[1:]
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if self.network is None:
             raise NotImplementedError("Pass `inputs` and `outputs`, or write `call` in a subclass.")
         return self.network(inputs)
 
-    def compile(self, optimizer: Any = "lm", loss: str | None = None, **others: Any) -> None:
+    def compile(self, optimizer: Any = "lm", loss: Any = None, **others: Any) -> None:
         """Choose the optimiser: `"lm"`, `"lbfgs"`, or any of Keras's, by name or as an object."""
-        if loss not in (None, "mse", "mean_squared_error"):
-            others["loss"] = loss
+        if loss not in (None, "mse", "MSE", "mean_squared_error", keras.losses.mean_squared_error):
+            others["loss"] = None if type(loss) is keras.losses.MeanSquaredError else loss
         if others.pop("jit_compile", True) is False:
             raise InputError("`jit_compile` cannot be turned off: training uses XLA where it pays.")
         _refuse("compile", others)
@@ -128,9 +127,11 @@ class LeastSquaresModel(Checksummed, keras.Model):
             arrays.gathered(x, y, sample_weight), validation_data, validation_split
         )
         progress = Progress(verbose)
-        problem = self._pose(*data, progress)
+        problem = self.engine.pose(data, progress)
+        if callbacks and self.optimizer is None:
+            self.optimizer = optimizers.LevenbergMarquardt()  # some read its learning rate
         optimizer = self.optimizer
-        limit = max_iterations or (sys.maxsize if epochs else self._default_iterations(optimizer))
+        limit = max_iterations or (sys.maxsize if epochs else self.engine.limit(optimizer))
         listeners = keras.callbacks.CallbackList(
             list(callbacks or ()),
             add_history=True,
@@ -147,33 +148,36 @@ class LeastSquaresModel(Checksummed, keras.Model):
         listeners.on_train_begin()
         # A callback such as BackupAndRestore may have loaded weights, and said where to go on.
         if callbacks and not _same(before, self.get_weights()):
-            problem = self._pose(*data, Progress(0))
+            problem = self.engine.pose(data, Progress(0))
         first = self._initial_epoch or initial_epoch
         numbers = range(first, epochs or first + limit)
         trainer = Trainer(problem, limit, numbers, watched=bool(callbacks or held))
 
         def publish(epoch: int, stop: Stop | None) -> Logs:
-            self.stop_reason = stop or Stop.INTERRUPTED
-            self._adopt(trainer.problem)
+            self.engine.stop = stop or Stop.INTERRUPTED
+            self.engine.adopt(trainer.problem)
             due = (epoch + 1) % validation_freq == 0
             return self._validated(held, listeners) if held and due else {}
 
         try:
-            stop = trainer.run(self._iterate(trainer, optimizer), listeners, publish, progress)
+            stop = trainer.run(
+                self.engine.iterate(trainer, optimizer), listeners, publish, progress
+            )
         except KeyboardInterrupt:
             held = None
             publish(0, None)
             raise
-        self.stop_reason = stop
-        self._adopt(trainer.problem)
+        self.engine.stop = stop
+        self.engine.adopt(trainer.problem)
         listeners.on_train_end({name: values[-1] for name, values in self.history.history.items()})
         progress.finish(stop, trainer.iterations, trainer.logs.get("loss", np.nan))
-        self._conclude(progress)
+        for remark in self.engine.remarks() if progress.verbose else ():
+            progress.say(remark)
         return self.history
 
     def predict(self, x: Any, verbose: int | str = 0, *, batch_size: int | None = None) -> Any:
         """Return the outputs in float64. All rows are computed at once, whatever `batch_size`."""
-        return self._predict(arrays.gathered(x).x)
+        return self.engine.predict(arrays.gathered(x).x)
 
     def evaluate(
         self,
@@ -187,7 +191,7 @@ class LeastSquaresModel(Checksummed, keras.Model):
     ) -> Any:
         """Return the mean squared error of `predict`, on data as `fit` takes them."""
         x, y, weights = arrays.gathered(x, y, sample_weight)
-        predicted, readings = self._compared(x, y)
+        predicted, readings = self.engine.compared(x, y)
         if np.isnan(readings).all():
             raise InputError("The table has no readings to compare the predictions with.")
         weights = arrays.sample_weights(weights, readings)
@@ -196,11 +200,21 @@ class LeastSquaresModel(Checksummed, keras.Model):
         )
         return {"loss": loss} if return_dict else loss
 
-    def export(self, filepath: Any, *arguments: Any, **options: Any) -> Any:
+    def save(self, filepath: Any, overwrite: bool = True, *others: Any, **options: Any) -> None:
+        """As in Keras, but what is at `filepath` is replaced only once all has been written."""
+        with _place(filepath, overwrite) as path:
+            super().save(path, overwrite, *others, **options)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **options: Any) -> None:
+        with _place(filepath, overwrite) as path:
+            super().save_weights(path, overwrite, **options)
+
+    def export(self, filepath: Any, *others: Any, **options: Any) -> Any:
         """As in Keras, with the names and types of any `inputs`."""
-        if self.network is None:
-            return super().export(filepath, *arguments, **options)
-        return self.network.export(filepath, *arguments, **options)
+        with _place(filepath, True) as path:
+            return (super().export if self.network is None else self.network.export)(
+                path, *others, **options
+            )
 
     def get_config(self) -> dict[str, Any]:
         if self.network is None:
@@ -216,10 +230,11 @@ class LeastSquaresModel(Checksummed, keras.Model):
         )
 
     def _own_arrays(self) -> Arrays:
-        return super()._own_arrays() | ({} if self._report is None else {"report": self._report})
+        report = self.engine.report
+        return super()._own_arrays() | ({} if report is None else {"report": report})
 
     def _set_own_arrays(self, arrays: Arrays) -> None:
-        self._report = arrays.pop("report", None)
+        self.engine.report = arrays.pop("report", None)
         super()._set_own_arrays(arrays)
 
     def _apart(self, data: Data, validation: Any, share: float) -> tuple[Data, Data | None]:
@@ -227,17 +242,10 @@ class LeastSquaresModel(Checksummed, keras.Model):
         if share and validation is not None:
             raise InputError("Give `validation_data` or `validation_split`, not both.")
         if share:
-            return self._split(data, share)
-        return data, None if validation is None else self._checked(arrays.unpacked(validation))
-
-    def _split(self, data: Data, share: float) -> tuple[Data, Data]:
-        return self._checked(data).split(share)
-
-    def _checked(self, data: Data) -> Data:
-        """Return data in the form that is quickest to evaluate, or refuse them."""
-        targets = self._targets(data.x, data.y)
-        weights = None if data.weights is None else arrays.sample_weights(data.weights, targets)
-        return Data(self._inputs(data.x), targets, weights)
+            return self.engine.split(data, share)
+        return data, None if validation is None else self.engine.checked(
+            arrays.unpacked(validation)
+        )
 
     def _validated(self, data: Data, listeners: Any) -> Logs:
         listeners.on_test_begin()
@@ -248,72 +256,12 @@ class LeastSquaresModel(Checksummed, keras.Model):
         listeners.on_test_end({"loss": loss})
         return {"val_loss": loss}
 
-    def _predict(self, x: Any) -> Any:
-        return tf.nest.map_structure(np.asarray, self(self._inputs(x)))
 
-    def _compared(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return the predictions and the readings, `[rows, outputs]`."""
-        return np.asarray(joined(self._predict(x))), self._targets(x, y)
-
-    def _pose(self, x: Any, y: Any, weights: Any, progress: Progress) -> Problem:
-        """Return the problem of fitting these data, from the present weights."""
-        targets = self._targets(x, y)
-        return ScaledProblem(
-            self, self._inputs(x), targets, arrays.sample_weights(weights, targets)
-        )
-
-    def _adopt(self, problem: Any) -> None:
-        """Take over a problem's present solution."""
-        assign(self.trainable_variables, problem.weights())
-        if self.stop_reason is not Stop.INTERRUPTED:
-            self._report = np.append(problem.leverage().sum(), problem.noise_levels())
-
-    def _reported(self) -> np.ndarray:
-        """Return the effective number of parameters, and then the noise levels."""
-        if self._report is None:
-            raise InputError("This is known only of a network or a CMCT, after `fit`.")
-        return self._report
-
-    def _conclude(self, progress: Progress) -> None:
-        """Say what else the user should know after a fit."""
-
-    def _default_iterations(self, optimizer: Any) -> int:
-        return _NEWTON_ITERATIONS if optimizers.is_newton(optimizer) else _GRADIENT_ITERATIONS
-
-    def _iterate(self, trainer: Trainer, optimizer: Any) -> Iterations:
-        if optimizers.is_newton(optimizer):
-            return trainer.newton()
-        method: Any = functools.partial(gradient_methods.descent, optimizer=optimizer)
-        if isinstance(optimizer, optimizers.LBFGS):
-            method = gradient_methods.lbfgs
-        return trainer.robustly(lambda: gradient_methods.minimise(trainer.problem, method))
-
-    def _inputs(self, x: Any) -> Any:
-        expected = () if self.network is None else self.network.inputs
-        if isinstance(x, dict) and expected and not isinstance(self.network.input, dict):
-            if missing := [part.name for part in expected if part.name not in x]:
-                raise InputError(f"`x` needs an array for the input {missing[0]!r}.")
-            x = [x[part.name] for part in expected] if expected[1:] else x[expected[0].name]
-        return arrays.inputs(x, len(expected) > 1)
-
-    def _targets(self, x: Any, y: Any) -> np.ndarray:
-        if y is None:
-            raise InputError("Targets `y` are needed beside `x`.")
-        x = self._inputs(x)
-        example, parts = self(tf.nest.map_structure(lambda part: part[:1], x)), tf.nest.flatten(x)
-        if isinstance(y, dict) and self.network is not None and not isinstance(example, dict):
-            names = self.network.output_names
-            y = arrays.beside(names, map(y.__getitem__, names))
-        elif tf.nest.is_nested(example) and isinstance(y, list | tuple | dict):
-            y = arrays.beside(example, y)
-        y, expected = arrays.flat(y), (len(parts[0]), joined(example).shape[1])
-        if y.shape != expected:
-            raise InputError(
-                f"`y` must be [rows, outputs] like the output {expected}, got {y.shape}."
-            )
-        if not all(np.isfinite(p).all() for p in parts) or np.isinf(y).any() or np.isnan(y).all():
-            raise InputError("`x` must be finite, and `y` finite or NaN, with at least one number.")
-        return y
+def _place(filepath: Any, overwrite: bool) -> AbstractContextManager[Any]:
+    """Leave to Keras an open file, a URL, and asking before it overwrites."""
+    local = isinstance(filepath, str | os.PathLike) and "://" not in str(filepath)
+    asks = local and not overwrite and Path(filepath).exists()
+    return replacing(filepath) if local and not asks else nullcontext(filepath)
 
 
 def _same(first: list[np.ndarray], second: list[np.ndarray]) -> bool:

@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.layers.bayesian_dense import BayesianDense
+from tfhybrid.layers.ode_solve import ODESolve
+from tfhybrid.numerics.vectors import flatten, unflatten
 from tfhybrid.training.objective import spec
 from tfhybrid.training.problem import MAX_DERIVATIVES, Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
@@ -19,29 +21,6 @@ from tfhybrid.training.search import Program
 _WEIGHT_PRIOR = Prior(10.0, 1e-3, 1e6)
 # Derivatives are worked out for this many at a time.
 _BATCH = 2_000_000
-
-
-def flatten(variables: list[keras.Variable]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(np.ravel(v.numpy()) for v in variables)])
-
-
-def unflatten(variables: list[keras.Variable], vector: tf.Tensor) -> list[tf.Tensor]:
-    """Cut a vector into tensors of the variables' shapes and types."""
-    parts = tf.split(vector, [int(np.prod(v.shape)) for v in variables])
-    return [tf.cast(tf.reshape(p, v.shape), v.dtype) for p, v in zip(parts, variables, strict=True)]
-
-
-def views(variables: list[keras.Variable], values: np.ndarray) -> list[np.ndarray]:
-    """Return each variable's part of the front of a vector, in its shape."""
-    ends = np.cumsum([np.prod(v.shape, dtype=int) for v in variables], dtype=int)
-    parts = zip(variables, np.split(values, ends), strict=False)
-    return [part.reshape(variable.shape) for variable, part in parts]
-
-
-def assign(variables: list[keras.Variable], values: np.ndarray) -> None:
-    """Fill variables from the front of a vector."""
-    for variable, part in zip(variables, views(variables, values), strict=True):
-        variable.assign(part.astype(variable.dtype))
 
 
 def joined(outputs: Any) -> tf.Tensor:
@@ -70,7 +49,9 @@ class NetworkProblem(Problem):
         channel, row = np.nonzero(weights.T)
         noise = ("additive",) * y.shape[1]
         readings = Readings(y[row, channel], channel, 0 * row, noise, weight=weights[row, channel])
-        point = flatten(model.trainable_variables)
+        twin = twin or model
+        trained, fixed = roles(model, twin)
+        point = flatten(trained)
         if not point.size:
             raise InputError("The model has no trainable weights.")
         if y.size * point.size > MAX_DERIVATIVES:
@@ -80,15 +61,14 @@ class NetworkProblem(Problem):
             )
         if len(row) < len(point):
             self.equations = SampleEquations
-        twin = twin or model
         shapes = tuple(part.shape[1:] for part in tf.nest.flatten(x))
         layout = tuple(sorted(x)) if isinstance(x, dict) else isinstance(x, list)
         self._program = _program(twin, tuple(map(id, twin.trainable_variables)), shapes, layout)
-        self._fixed = [tf.constant(v.numpy()) for v in model.non_trainable_variables]
+        self._fixed = [tf.constant(v.numpy()) for v in fixed]
         self._x = tf.nest.map_structure(lambda part: tf.constant(part, tf.float64), x)
         self._outputs = y.shape[1]
         self._picks = tf.constant(readings.chunked(row * y.shape[1] + channel), tf.int32)
-        super().__init__(readings, _unknowns(model), point, aside=np.zeros(len(row), bool))
+        super().__init__(readings, _unknowns(twin), point, aside=np.zeros(len(row), bool))
 
     def program(self) -> tuple[Program, tuple[Any, ...]]:
         return self._program, (self._x, self._picks, self._fixed)
@@ -110,6 +90,12 @@ class NetworkProblem(Problem):
             rows, _ = self._program(self.point, np.float64(0), part, picks, self._fixed)
             found.append(np.ravel(posterior.variance(rows[..., 1:], rows[..., :0], [0])))
         return np.concatenate(found).reshape(len(x), self._outputs)
+
+
+def roles(model: keras.Model, twin: keras.Model) -> list[list[keras.Variable]]:
+    """Return a model's variables that are trainable in its twin, and its others."""
+    pairs = list(zip(model.variables, twin.variables, strict=True))
+    return [[own for own, other in pairs if other.trainable == flag] for flag in (True, False)]
 
 
 def _unknowns(model: keras.Model) -> Unknowns:
@@ -174,7 +160,10 @@ def _program(
             rows = [[o, *tape.gradient(o, weights, unconnected_gradients=zero)] for o in outputs]
             return tf.concat([tf.cast(tf.reshape(x, [-1]), tf.float64) for r in rows for x in r], 0)
 
-        rows = tf.reshape(tf.vectorized_map(one, x), [-1, 1 + tf.size(point)])
+        # Each row of a solver takes steps of its own, which cannot be vectorised.
+        solves = any(isinstance(layer, ODESolve) for layer in model._flatten_layers())
+        each = functools.partial(tf.map_fn, fn_output_signature=tf.float64)
+        rows = tf.reshape((each if solves else tf.vectorized_map)(one, x), [-1, 1 + tf.size(point)])
         return tf.gather(rows, picks), tf.zeros([], tf.float64)
 
     return program

@@ -11,14 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.training.network_problem import (
-    NetworkProblem,
-    flatten,
-    joined,
-    layers_of,
-    unflatten,
-    views,
-)
+from tfhybrid.numerics.vectors import flatten, unflatten, views
+from tfhybrid.training.network_problem import NetworkProblem, joined, layers_of
 
 _PROBES, _SAME = 4, 1e-4
 # Nguyen and Widrow's factor, by which neighbouring units overlap.

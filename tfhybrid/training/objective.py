@@ -11,16 +11,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfhybrid.training.likelihood import Likelihood
+
 
 class Objective(NamedTuple):
     """The fixed arrays of a problem."""
 
-    target: tf.Tensor  # [chunks, width, 1]
-    used: tf.Tensor  # [chunks, width, 1]; 0 for padding and for readings set aside
+    likelihood: Likelihood
     counted: tf.Tensor  # [chunks, width, 1]; each reading's weight in the reported loss
-    spread: tf.Tensor  # [chunks, width, 1]; multiplies the variance of each reading's noise
-    floor: tf.Tensor  # [chunks, width, 1]; keeps relative noise above 0 at a prediction of 0
-    knee: tf.Tensor  # [chunks, width, 1]; as in `Readings`
     movable: tf.Tensor  # [unknowns]; 0 for frozen weights
     columns: tf.Tensor  # [shared]; likewise
     penalty: tf.Tensor  # a square matrix: a further, fixed precision of the first unknowns
@@ -28,7 +26,6 @@ class Objective(NamedTuple):
     most: tf.Tensor  # [variances]
     imagined: tf.Tensor  # [2, variances]; squares, and their number, that each update also counts
     noise_map: tf.Tensor  # [measured channels, variances]; gives the relative noise, squared
-    noise: tf.Tensor  # [chunks, width, 2]; indices of the constant and the relative variance
     prior: tf.Tensor  # [unknowns]; indices of the prior variances
     block: tf.Tensor  # [chunks]
     sizes: tf.Tensor  # the numbers of shared unknowns, of blocks and of local unknowns in each
@@ -46,12 +43,8 @@ def stacked(specs: Any) -> Any:
 
 _PER_READING = tf.TensorSpec([None, None, 1], tf.float64)
 OBJECTIVE = Objective(
-    target=_PER_READING,
-    used=_PER_READING,
+    likelihood=Likelihood._make([*[_PER_READING] * 5, tf.TensorSpec([None, None, 2], tf.int32)]),
     counted=_PER_READING,
-    spread=_PER_READING,
-    floor=_PER_READING,
-    knee=_PER_READING,
     movable=spec(1),
     columns=spec(1),
     penalty=spec(2),
@@ -59,7 +52,6 @@ OBJECTIVE = Objective(
     most=spec(1),
     imagined=spec(2),
     noise_map=spec(2),
-    noise=tf.TensorSpec([None, None, 2], tf.int32),
     prior=spec(1, tf.int32),
     block=spec(1, tf.int32),
     sizes=tf.TensorSpec([3], tf.int32),
@@ -74,33 +66,6 @@ class Weighing(NamedTuple):
     penalty: tf.Tensor  # as in `Objective`
 
 
-def apart(rows: tf.Tensor) -> list[tf.Tensor]:
-    """Return the predictions `[chunks, width, 1]` and their derivatives."""
-    return tf.split(rows, [1, -1], axis=-1)
-
-
-def linked(rows: tf.Tensor, objective: Objective) -> tf.Tensor:
-    """Take a program's rows to the scale of the targets."""
-    logged = objective.knee > 0
-
-    def logarithms() -> tf.Tensor:
-        predicted, slopes = apart(rows)
-        gain = tf.math.rsqrt(tf.square(predicted) + tf.square(objective.knee))
-        value = tf.where(logged, tf.asinh(predicted / objective.knee), predicted)
-        return tf.concat([value, slopes * tf.where(logged, gain, tf.ones_like(gain))], axis=-1)
-
-    return tf.cond(tf.reduce_any(logged), logarithms, lambda: rows)
-
-
-def whiten(errors: tf.Tensor, weighing: Weighing) -> tf.Tensor:
-    """Scale residuals, or their derivatives, to independent errors of size 1.
-
-    Errors are taken to be independent here. Errors that are correlated in time need this to become
-    a filter along each chunk; the solver sees only what comes out.
-    """
-    return errors * weighing.whitening
-
-
 def pull(point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
     """Return the gradient of the priors' and the penalty's share of the cost."""
     shared, local = tf.split(point, [tf.shape(weighing.penalty)[0], -1], num=2)
@@ -108,7 +73,7 @@ def pull(point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
     return weighing.precision * point + penalised
 
 
-def cost(residuals: tf.Tensor, point: tf.Tensor, weighing: Weighing) -> tf.Tensor:
+def cost(rows: tf.Tensor, point: tf.Tensor, weighing: Weighing, objective: Objective) -> tf.Tensor:
     """Return the negative log posterior, up to a constant."""
-    prior = tf.reduce_sum(point * pull(point, weighing))
-    return (tf.reduce_sum(tf.square(whiten(residuals, weighing))) + prior) / 2
+    prior = tf.reduce_sum(point * pull(point, weighing)) / 2
+    return objective.likelihood.cost(rows, weighing.whitening) + prior

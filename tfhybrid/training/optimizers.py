@@ -16,6 +16,11 @@ class FullBatchOptimizer(keras.optimizers.Optimizer):
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         raise TypeError(f"{type(self).__name__} needs a zoo model or a LeastSquaresModel.")
 
+    def save_own_variables(self, store: Any) -> None:
+        """It has no state."""
+
+    load_own_variables = save_own_variables
+
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name}
 

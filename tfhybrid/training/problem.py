@@ -12,15 +12,13 @@ import tensorflow as tf
 
 from tfhybrid.errors import InputError
 from tfhybrid.training import search
+from tfhybrid.training.likelihood import Likelihood
 from tfhybrid.training.objective import (
     OBJECTIVE,
     Objective,
     Weighing,
-    apart,
     cost,
-    linked,
     pull,
-    whiten,
 )
 from tfhybrid.training.outliers import wild_readings
 from tfhybrid.training.posterior import NormalEquations
@@ -33,7 +31,7 @@ _FIRST_NOISE, _LEAST_NOISE = 0.1, 1e-5
 _OF_READING = 0.1
 # Readings times unknowns: 2 GB of derivatives, of which a step holds several copies.
 MAX_DERIVATIVES = 250_000_000
-_TYPES = [wanted.dtype.as_numpy_dtype for wanted in OBJECTIVE]
+_TYPES = [wanted.dtype.as_numpy_dtype for wanted in OBJECTIVE[1:]]
 
 
 class Prior(NamedTuple):
@@ -97,9 +95,7 @@ class Problem(abc.ABC):
         self.point: Any = np.array(point, np.float64)
         self.aside = aside
         self.typical, self._floor = readings.sizes(~self.aside)
-        kinds = np.array(readings.noise)
-        constant, relative = kinds != "proportional", np.isin(kinds, ("proportional", "combined"))
-        self._noise_units = np.concatenate([constant * self.typical**2, relative])
+        self._noise_units = Likelihood.units(readings, self.typical)
         noise = np.outer([_FIRST_NOISE**2, _LEAST_NOISE**2, 1], self._noise_units)
         noise[2, self._noise_units > 0] = np.inf
         priors = np.reshape(unknowns.priors, (-1, 4)).T
@@ -183,17 +179,13 @@ class Problem(abc.ABC):
     @functools.cached_property
     def objective(self) -> Objective:
         readings, unknowns, channels = self.readings, self.unknowns, len(self.readings.noise)
-        used = readings.chunked(~self.aside) & (readings.slots >= 0)
+        likelihood = Likelihood.of(readings, self.aside, self._floors())
         units = np.append(self._noise_units, np.zeros(len(unknowns.priors)))
         of_channel = np.arange(len(units)) % channels == np.arange(channels)[:, None]
         noise_map = of_channel * np.divide(1, units, out=0 * units, where=units > 0)
         arrays = Objective(
-            target=readings.chunked(readings.value)[..., None],
-            used=used[..., None],
-            counted=(used * readings.chunked(self._shares()))[..., None],
-            spread=readings.chunked(1 / readings.weights)[..., None],
-            floor=readings.chunked(self._floors() ** 2)[..., None],
-            knee=readings.chunked(readings.knee)[..., None],
+            likelihood=likelihood,
+            counted=likelihood.used * readings.chunked(self._shares())[..., None],
             movable=np.append(unknowns.movable, np.ones(unknowns.local.size)),
             columns=unknowns.movable,
             penalty=unknowns.penalty * np.outer(*[unknowns.movable[: len(unknowns.penalty)]] * 2),
@@ -201,12 +193,11 @@ class Problem(abc.ABC):
             most=self._most,
             imagined=self._imagined,
             noise_map=noise_map[np.array(readings.noise) != "set"],
-            noise=readings.chunked(readings.channel)[..., None] + [0, channels],
             prior=np.append(unknowns.shared, unknowns.local) + 2 * channels,
             block=readings.block[readings.slots[:, 0]],
             sizes=np.array([len(unknowns.shared), *unknowns.local.shape]),
         )
-        return Objective._make(map(np.ndarray.astype, arrays, _TYPES))
+        return Objective(likelihood, *map(np.ndarray.astype, arrays[1:], _TYPES))
 
     def _shares(self) -> np.ndarray:
         """Return the weight of each reading's squared error in the loss."""
@@ -290,15 +281,15 @@ class Problem(abc.ABC):
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Return the cost, its gradient and the loss. This runs inside a graph."""
         objective, (program, arguments) = self.objective, self.program()
-        predicted, slopes = apart(linked(program(point, np.float64(0), *arguments)[0], objective))
-        residuals = predicted - objective.target
-        slopes = tf.reduce_sum(whiten(slopes, weighing) * whiten(residuals, weighing), axis=1)
+        rows = objective.likelihood.linked(program(point, np.float64(0), *arguments)[0])
+        residuals = objective.likelihood.residuals(rows)
+        slopes = tf.reduce_sum(rows[..., 1:] * (residuals * weighing.whitening**2), axis=1)
         shared, local = tf.split(slopes, [len(self.unknowns.shared), -1], axis=1)
         local = tf.math.unsorted_segment_sum(local, objective.block, len(self.unknowns.local))
         slope = tf.concat([tf.reduce_sum(shared, axis=0), tf.reshape(local, [-1])], axis=0)
         slope = (slope + pull(point, weighing)) * objective.movable
         loss = tf.reduce_sum(objective.counted * residuals**2)
-        return cost(residuals, point, weighing), tf.reshape(slope, tf.shape(point)), loss
+        return cost(rows, point, weighing, objective), tf.reshape(slope, tf.shape(point)), loss
 
     def predicted(self) -> np.ndarray:
         """Return the prediction of each reading."""
@@ -313,10 +304,11 @@ class Problem(abc.ABC):
 
     def deviations(self, predicted: np.ndarray) -> np.ndarray:
         """Return the noise level of each reading."""
-        channel = self.readings.channel
-        constant, relative = self.variances[: len(self._noise_units)].reshape(2, -1)[:, channel]
-        level = np.hypot(constant**0.5, relative**0.5 * np.hypot(predicted, self._floors()))
-        return level / np.sqrt(self.readings.weights)
+        likelihood, readings = self.objective.likelihood, self.readings
+        variances = np.asarray(self.variances)[likelihood.noise]
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = likelihood.parts(readings.chunked(predicted)[..., None], variances)
+        return np.sqrt(readings.flat(parts).sum(axis=1))
 
     def uncertainty(self) -> np.ndarray:
         """Return the variance of each reading's prediction."""

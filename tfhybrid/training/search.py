@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfhybrid.training.evidence import Review, review
-from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, cost, linked, spec
+from tfhybrid.training.objective import OBJECTIVE, Objective, Weighing, cost, spec
 
 # `program(point, noise, *arguments)` is a `tf.function` with an input signature. `noise` is the
 # lowest relative noise level, which says how exact it need be. It returns the rows, NaN where it
@@ -126,8 +126,8 @@ def one_pass(
     """Evaluate a trial. Return the next state, and its loss and log evidence."""
     noise = tf.reduce_min(tf.linalg.matvec(objective.noise_map, state.review.variances), axis=-1)
     rows, effort = program(state.review.trial, tf.sqrt(noise), *arguments)
-    state = advance(state, linked(rows, objective), effort, settled, objective)
-    squares = objective.counted * tf.square(state.rows[..., :1] - objective.target)
+    state = advance(state, objective.likelihood.linked(rows), effort, settled, objective)
+    squares = objective.counted * tf.square(objective.likelihood.residuals(state.rows))
     return state, tf.stack([tf.reduce_sum(squares, [-3, -2, -1]), state.review.evidence], axis=-1)
 
 
@@ -153,7 +153,7 @@ def judge(
     finite = tf.math.is_finite(tf.reduce_sum(rows))
 
     def gain() -> tf.Tensor:
-        return last.cost - cost(rows[..., :1] - objective.target, last.trial, last.weighing)
+        return last.cost - cost(rows, last.trial, last.weighing, objective)
 
     agreement = choose(fresh, lambda: zero + 0.5, lambda: gain() / last.expected)
     follow = finite & (agreement < _DISAPPOINTING) & (follow_ups < _FOLLOW_UPS)

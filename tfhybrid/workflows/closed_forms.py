@@ -8,7 +8,6 @@ import pandas as pd
 import tensorflow as tf
 
 from tfhybrid.engine import scaling
-from tfhybrid.engine.layout import Layout
 from tfhybrid.engine.results import Results
 from tfhybrid.equations.tree import Tree
 from tfhybrid.errors import InputError
@@ -16,7 +15,6 @@ from tfhybrid.inference import forms, laws
 from tfhybrid.inference.forms import Candidates, Form
 from tfhybrid.inference.screening import Curve, Guess
 from tfhybrid.numerics.formula_term import SLOTS, FormulaNetwork
-from tfhybrid.ode.sweep import term_rows
 from tfhybrid.training import search
 
 _PLACES = 120
@@ -38,15 +36,15 @@ def closed_forms(
     results: Results, name: str, candidates: Candidates
 ) -> tuple[pd.DataFrame, list[Form]]:
     """Return the ranking, and the forms in it."""
-    system, solution = results.system, results.solution
+    system = results.system
     arity, spec = system.arity[name], system.description.hidden[name]
     if arity > 2:
         raise InputError(f"{name!r} has {arity} arguments, and closed forms take one or two.")
-    if not results.problem.unknowns.movable[results.layout.begins[name]]:
+    if name in results.layout.frozen:
         raise InputError(f"{name!r} is not trainable, so nothing shows whether a formula fits.")
     own = forms.users_laws(candidates, arity)
     points = np.unique(results.typical_places(name, np.linspace(0, 1, _PLACES)), axis=0)
-    rows = term_rows(results.layout, name, solution.shared, solution.constants, points)
+    rows = results.term_rows(name, points)
     zero = spec.zero_at[0] if spec.zero_at else None
     curve = Curve(points, rows[:, 0], rows[:, 1:] @ results.posterior.shared.T, zero)
     positive = points.min(axis=0) > -forms.SLACK * curve.sizes
@@ -74,13 +72,13 @@ def _network_evidence(results: Results, name: str) -> float:
     """Return the log evidence of the network, less the cost of what was chosen to suit the data."""
     layout, solution = results.layout, results.solution
     network, end = layout.networks[name], layout.begins[name] + layout.networks[name].size
-    priors = scaling.term_priors(network, results.system.spatial)
+    priors = scaling.term_priors(network)
     cost = _PER_PRIOR * sum(prior.least < prior.most for prior in priors)
     if solution.shared[end - network.sharp : end].any():
         # Each spare unit was put in one of about as many places as its slope.
         slopes = network.sharp_slopes(layout.anchors(solution.constants)[name])
         cost += np.log(slopes[slopes > 0]).sum()
-    return _solved(results.reposed(layout, solution)) - cost
+    return _solved(results.problem.reposed(layout, solution)) - cost
 
 
 def _best(guesses: list[Guess]) -> list[Guess]:
@@ -108,9 +106,9 @@ class _Refits:
         old, solution, self._curve = results.layout, results.solution, curve
         self._name, self._spec = name, old.system.description.hidden[name]
         self._network = FormulaNetwork(formulas, old.system.arity[name], curve.zero)
-        self._dynamics = Layout(old.system, old.inner, old.knots, {name: self._network})
+        self._layout = old.but(formulas={name: self._network})
         index = list(old.networks).index(name)
-        counts = [len(scaling.term_priors(n, old.system.spatial)) for n in old.networks.values()]
+        counts = [len(scaling.term_priors(n)) for n in old.networks.values()]
 
         def swapped(
             values: np.ndarray, sizes: list[int], new: np.ndarray, begin: int = 0
@@ -128,7 +126,7 @@ class _Refits:
                 solution.variances, counts, np.ones(1), len(solution.variances) - sum(counts)
             ),
         )
-        self._problem = results.reposed(self._dynamics, self._start)
+        self._problem = results.problem.reposed(self._layout, self._start)
         self._slots = old.begins[name] + np.arange(SLOTS)
 
     def of(self, guesses: list[Guess]) -> list[Form]:
@@ -143,7 +141,7 @@ class _Refits:
         anchor = self._network.anchor(
             law.formula, law.argument, curve.sizes[law.argument], guess.places
         )
-        self._dynamics.anchors(constants)[self._name][:] = anchor
+        self._layout.anchors(constants)[self._name][:] = anchor
         problem.point, problem.variances = tf.constant(point), start.variances
         problem.unknowns = dataclasses.replace(problem.unknowns, movable=movable)
         problem.set_constants(constants)

@@ -17,8 +17,8 @@ _MOST_EVENTS = 40
 _RANDOM, _STARTS, _DRAWS = 60, 2, 12
 # Each may take so many batches of simulations; at a corner, line searches could go on and on.
 _BATCHES = 60
-# Steps of the finite differences, as shares of each variable's range. A field's solver is coarser.
-_STEP, _FIELD_STEP = 1e-5, 5e-3
+# A dose stays this share of its range short of the end, where it would not be given at all.
+_SHORT = 0.01
 # A limit is checked in so many stretches of time, since the greatest value of all has corners.
 _STRETCHES = 20
 _SLACK = 2e-3
@@ -59,10 +59,7 @@ class Dosing:
         self._cost = np.where(level, np.maximum(duration, np.finfo(float).eps), 1.0)
         most = np.minimum(self._total / self._cost, [self._most(e.target) for e in self._events])
         self._low = np.append(0 * amount, np.full(len(time), begin) if timing else time)
-        # Just short of the end, where a dose would not be given at all.
-        self._span = np.append(
-            most, timing * np.maximum(end - begin - duration, 0) * (1 - 2 * _FIELD_STEP)
-        )
+        self._span = np.append(most, timing * np.maximum(end - begin - duration, 0) * (1 - _SHORT))
         self._free = np.flatnonzero(self._span > 0)
         self._given = np.clip(
             (np.append(amount, time) - self._low)[self._free] / self._span[self._free], 0, 1
@@ -145,7 +142,7 @@ class Dosing:
 
     def _improved(self, start: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the best point that SLSQP visits, and its row. One batch gives all slopes."""
-        step = _FIELD_STEP if self._scenario.system.spatial else _STEP
+        step = self._scenario.engine.finest_change
         seen: list[tuple[np.ndarray, np.ndarray]] = []
 
         @functools.cache

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.data.files import Table
+from tfhybrid.engine.equations import Equations
 from tfhybrid.engine.results import Results, term_points
 from tfhybrid.inference import sampling
+from tfhybrid.inference.predictive import interval
 from tfhybrid.layers.parameter import bounded, count_bounds
-from tfhybrid.ode.sweep import term_rows
 
-_QUANTILES = 0.5, 0.025, 0.975
 # With fewer effective draws than this, the ends of an interval are mostly chance.
 _FEWEST_EFFECTIVE = 40
 
@@ -54,10 +54,10 @@ class Draws:
 
     def term(self, name: str, *arguments: Any) -> pd.DataFrame:
         results, points = self._results, term_points(self._results.system, name, arguments)
-        constants = results.solution.constants
-        return _summary(
-            [term_rows(results.layout, name, own, constants, points)[:, 0] for own in self._shared]
+        given = (
+            Equations(results.layout, own, results.solution.constants, 0) for own in self._shared
         )
+        return _summary([equations.term(name, points)[:, 0] for equations in given])
 
     def simulate(self, table: Table) -> pd.DataFrame:
         """Return each state and observed column, with `_lower` and `_upper`."""
@@ -71,5 +71,5 @@ class Draws:
 
 def _summary(values: Any) -> pd.DataFrame:
     return pd.DataFrame(
-        np.quantile(values, _QUANTILES, axis=0).T, columns=["value", "lower", "upper"]
+        interval(np.median(values, axis=0), draws=values).T, columns=["value", "lower", "upper"]
     )

@@ -15,15 +15,14 @@ _HOLD_EXPRESSIONS = ("equations", "observed", "initial", "boundaries")
 
 
 def description_with(
-    system: System, name: str, form: Form | str, guesses: dict[str, float]
+    system: System, config: dict[str, Any], name: str, form: Form | str, guesses: dict[str, float]
 ) -> dict[str, Any]:
-    """Return the keywords of the new model.
+    """Return the keywords of the new model, given a `config` of the old one to change.
 
     Args:
         form: A fitted law, whose numbers become parameters, or a formula to take as it is.
         guesses: For the fitted parameters that the model already has.
     """
-    config = system.description.config()
     parameters = config.setdefault("parameters", {})
     for key, guess in guesses.items():
         parameters[key]["guess"] = guess
@@ -45,7 +44,7 @@ def description_with(
         if isinstance(part, list):
             return [*map(rewritten, part)]
         if isinstance(part, str) and re.search(rf"\b{name}\s*\(", part):
-            return as_text(inlined(Expression(name, part, system.spatial).parse(), name, formula))
+            return as_text(inlined(system.expression(name, part).parse(), name, formula))
         return part
 
     del config["hidden"][name]

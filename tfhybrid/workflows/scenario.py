@@ -1,20 +1,17 @@
 """Running schedules on a model, and on draws from its posterior."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfhybrid.data.schedule import Schedule, table_of
-from tfhybrid.engine.measurements import first_values, state_readings
-from tfhybrid.engine.results import Results
-from tfhybrid.equations.system import System
+from tfhybrid.engine.equation_engine import EquationEngine
 from tfhybrid.errors import InputError, listing, suggest
 from tfhybrid.inference import outcomes
+from tfhybrid.inference.predictive import interval
 
-# So many times are sampled, for ordinary equations and for fields.
-_TIMES, _FIELD_TIMES, _POSITIONS = 201, 41, 41
 # A parameter whose logarithm is in more doubt than this is confounded, and a draw would leave the
 # curved valley that the data allow. Draws then go this far, and their effect is extrapolated.
 _CONFOUNDED, _NUDGE = 1.0, 0.005
@@ -28,23 +25,18 @@ class Curves(NamedTuple):
 
 
 class Scenario:
-    """The conditions under which schedules are tried. See docs/schedules.md.
-
-    Args:
-        run: Takes a table and shared unknowns, or None for the fitted ones, to `[rows, outputs]`.
-    """
+    """The conditions under which schedules are tried. See docs/schedules.md."""
 
     def __init__(
         self,
-        system: System,
-        results: Results | None,
-        run: Callable[[pd.DataFrame, np.ndarray | None], np.ndarray],
+        engine: EquationEngine,
         schedules: Sequence[Schedule],
         until: float,
         start: Mapping[str, Any] | None,
         burden: str | None,
     ) -> None:
-        self.system, self.results, self._run = system, results, run
+        self.engine, self.system, self._run = engine, (system := engine.system), engine.run
+        self.results = results = engine.results() if engine.solution else engine.needed_results()
         if not schedules or not all(isinstance(schedule, Schedule) for schedule in schedules):
             raise InputError("Give one `Schedule` or more, as a dict from names to schedules.")
         events = [event for schedule in schedules for event in schedule.events]
@@ -63,7 +55,7 @@ class Scenario:
             raise InputError(f"`until` must be a time after the start, {begin:g}, got {until!r}.")
         if early := [event.time for event in events if event.time < begin]:
             raise InputError(f"A schedule begins at {min(early):g}, before the start, {begin:g}.")
-        self.times = np.linspace(begin, until, _FIELD_TIMES if system.spatial else _TIMES)
+        self.times = np.linspace(begin, until, engine.samples)
         self.start = self._start(given)
 
     def column(self, name: str) -> str:
@@ -99,7 +91,7 @@ class Scenario:
         sampled = table[table["sample"] >= 0]
         every = np.concatenate([values, inputs], axis=2)[:, sampled.index]
         every = every.reshape(len(values), -1, len(self.start), every.shape[2])
-        x = self.start["x"].to_numpy() if system.spatial else None
+        x = self.start["x"].to_numpy() if system.coordinates[1:] else None
         mean = every[:, :, 0] if x is None else np.trapezoid(every, x, axis=2) / np.ptp(x)
         place = sampled[["experiment", "sample"]].to_numpy()[:: len(self.start)].T
 
@@ -125,11 +117,11 @@ class Scenario:
                     self._area(schedule, name) for schedule in schedules.values()
                 ]
         table = outcomes.comparison(list(schedules), found)
-        band = burden[0], *np.quantile(burden, [0.025, 0.975], axis=0)
+        band = interval(burden[0], draws=burden)
         table.attrs = {
             "burden": self.burden,
             "times": self.times.tolist(),
-            "curves": np.array(band).tolist(),
+            "curves": band.tolist(),
         }
         return table
 
@@ -147,33 +139,18 @@ class Scenario:
     def _start(self, given: dict[str, Any]) -> pd.DataFrame:
         """Complete the starting values from the fitted experiments."""
         system = self.system
-        needed = [*system.free, *system.inputs, *["x"] * system.spatial]
+        needed = [*system.free, *system.inputs, *system.coordinates[1:]]
         if extra := [name for name in given if name not in needed]:
             raise InputError(f"`start` takes 'time' and {listing(needed)}, got {extra[0]!r}.")
         found: dict[str, Any] = {name: 0.0 for name in self.targets if name in system.inputs}
-        if self.results is not None:
-            data: Any = self.results.data
-            timeline = data.timeline
-            if system.spatial:
-                left, right = data.profiles.domain[0]
-                found["x"] = given.get("x", np.linspace(left, right, _POSITIONS))
-            for name in system.free:
-                state = system.states.index(name)
-                if system.spatial:
-                    found[name] = np.interp(found["x"], *data.profiles.first_profile(0, state))
-                else:
-                    readings = state_readings(system, timeline.readings)[:, state]
-                    found[name] = np.nanmedian(
-                        first_values(timeline, readings, timeline.bolus[:, state])[0]
-                    )
-        found |= given
+        found |= (self.engine.usual_start(given) if self.results else {}) | given
         if missing := [name for name in needed if name not in found]:
             raise InputError(f"`start` needs a value for {listing(missing)}.")
         try:
             columns = np.broadcast_arrays(
                 np.zeros(1), *(np.asarray(found[k], float) for k in needed)
             )
-            if len(columns[0]) > 1 and not system.spatial:
+            if len(columns[0]) > 1 and not system.coordinates[1:]:
                 raise ValueError("each takes one")
             return pd.DataFrame(dict(zip(needed, columns[1:], strict=True)), range(len(columns[0])))
         except (TypeError, ValueError) as error:

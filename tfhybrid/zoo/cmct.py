@@ -8,22 +8,24 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.combinations import results, suggestion
-from tfhybrid.combinations.engine import ScreenFit
+from tfhybrid.combinations.engine import CombinationEngine
 from tfhybrid.combinations.goals import Goal, Space
+from tfhybrid.combinations.networks import Correction, PaperNetwork
 from tfhybrid.data.files import Table
 from tfhybrid.equations.description import CombinationDescription
 from tfhybrid.errors import InputError, suggest, whole
-from tfhybrid.inference import bands, diagnosis
-from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.inference.forms import Candidates
+from tfhybrid.inference.predictive import interval
 from tfhybrid.layers.base import register
 from tfhybrid.workflows import left_out
+from tfhybrid.workflows.template import Template
+from tfhybrid.zoo.zoo_model import ZooModel
 
 _MOST_RANKED, _MOST_SUGGESTED = 100_000, 1_536
 
 
 @register
-class CMCT(ScreenFit):
+class CMCT(ZooModel):
     """Predicts and ranks drug combinations from singles, pairs and any other wells.
 
     See docs/combinations.md.
@@ -43,13 +45,19 @@ class CMCT(ScreenFit):
 
     def __init__(self, drugs: Any = None, response: Any = None, **description: Any) -> None:
         checked = CombinationDescription.checked(drugs=drugs, response=response, **description)
-        super().__init__(checked)
+        kind = PaperNetwork if checked.recipe == "paper" else Correction
+        networks = [kind(len(checked.drugs), checked.seed) for _ in checked.response]
+        super().__init__(CombinationEngine(checked, networks), networks)
+        self.description = checked
+
+    def get_config(self) -> dict[str, Any]:
+        return self.description.config()
 
     def simulate(self, table: Table | np.ndarray) -> pd.DataFrame:
         """Return the table with each response predicted, with a 95% interval."""
-        wells = self._wells(table)
+        wells = self.engine.wells(table)
         table = wells.table.copy()
-        for name, learner in self._fitted().learners.items():
+        for name, learner in self.engine.fit.learners.items():
             value, lower, upper = results.predicted(learner, wells.doses).to_numpy().T
             table[wells.columns.title(name)] = value
             table[f"{name}_lower"], table[f"{name}_upper"] = lower, upper
@@ -57,26 +65,20 @@ class CMCT(ScreenFit):
 
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the response columns."""
-        wells = self._fitted().wells
+        wells = self.engine.fit.wells
         table = wells.table.copy()
         for name, values in zip(self.description.response, self.predict(table).T, strict=True):
             table[wells.columns.title(name)] = values
         return table
 
-    def table(self) -> pd.DataFrame:
-        return self._fitted().wells.table.copy()
-
-    def measured(self) -> list[str]:
-        return list(self.description.response)
-
     def reached(self, name: str) -> pd.DataFrame:
-        return pd.DataFrame({name: np.append(0, self._fitted().axes.knots[self._drug(name)])})
+        return pd.DataFrame({name: np.append(0, self.engine.fit.axes.knots[self._drug(name)])})
 
     def term(self, name: str, doses: Any, response: str | None = None) -> pd.DataFrame:
         """Return the (first) response to one drug: `value`, `lower`, `upper` and `supported`."""
         response = response or self.description.response[0]
-        drugs, learner = self.description.drugs, self._fitted().learner(response)
-        wells = self._wells(
+        drugs, learner = self.description.drugs, self.engine.fit.learner(response)
+        wells = self.engine.wells(
             dict.fromkeys(drugs, 0) | {drugs[self._drug(name)]: np.ravel(doses)}
         ).doses
         return results.predicted(learner, wells).assign(supported=learner.axes.doubt(wells) == 0)
@@ -85,27 +87,15 @@ class CMCT(ScreenFit):
         self, name: str, candidates: Candidates = (), response: str | None = None
     ) -> pd.DataFrame:
         """Return formulas for the response to one drug alone: `law`, `formula`, `probability`."""
-        return results.closed_forms(self._fitted().learner(response), self._drug(name), candidates)
+        return results.closed_forms(self.engine.fit.learner(response), self._drug(name), candidates)
 
     def estimates(self) -> pd.DataFrame:
         """Return each drug's effect and each pair's synergy at the highest doses, as in `rank`."""
-        learners = self._fitted().learners
+        learners = self.engine.fit.learners
         parts = {k: results.estimates(v, self.description.drugs) for k, v in learners.items()}
         if len(parts) > 1:
             parts = {name: part.add_suffix(f"[{name}]", axis=0) for name, part in parts.items()}
         return pd.concat(parts.values()).rename_axis("name")
-
-    def diagnose(self) -> list[Finding]:
-        """Return what is wrong with the fit; an empty list if nothing is."""
-        fit = self._fitted()
-        assert self.stop_reason is not None
-        found = diagnosis.not_converged(self.stop_reason)
-        for (name, learner), readings in zip(
-            fit.learners.items(), fit.wells.readings().T, strict=True
-        ):
-            found += results.findings(name, learner, readings)
-            found += results.inseparable(learner, self.description.drugs)
-        return list(dict.fromkeys(found))
 
     def rank(
         self,
@@ -133,12 +123,12 @@ class CMCT(ScreenFit):
             doses: Drug to the doses to choose from. The default is those that were measured.
         """
         space = Space(
-            self.description.drugs, self._fitted().axes, max_drugs, required, banned, doses
+            self.description.drugs, self.engine.fit.axes, max_drugs, required, banned, doses
         )
         goal = self._goal(by, response, spare, highest)
         best = space.doses(goal.best(space, whole("top", top, _MOST_RANKED), self.description.seed))
         score, variance = goal.moments(best)
-        lower, upper = bands.interval(score, variance)
+        _, lower, upper = interval(score, variance)
         ranked = self._listed(best, score=score, score_lower=lower, score_upper=upper)
         ranked.attrs = {"exhaustive": space.exhaustible, "combinations": space.size}
         if not space.exhaustible:
@@ -167,7 +157,7 @@ class CMCT(ScreenFit):
         Without `by`, they are the missing singles and pairs, and then the least certain wells. With
         it, they are those that could turn out best. The other arguments are those of `rank`.
         """
-        fit, count = self._fitted(), whole("wells", wells, _MOST_SUGGESTED)
+        fit, count = self.engine.fit, whole("wells", wells, _MOST_SUGGESTED)
         space = Space(self.description.drugs, fit.axes, max_drugs, required, banned, doses)
         goal = None if by is None else self._goal(by, response, spare, highest)
         learners = [fit.learner(response)] if response else list(fit.learners.values())
@@ -181,7 +171,7 @@ class CMCT(ScreenFit):
 
         Only wells at doses that the fit has not seen count. `width` is the intervals' mean.
         """
-        fit, wells = self._fitted(), self._wells(table)
+        fit, wells = self.engine.fit, self.engine.wells(table)
         learner = fit.learner(response)
         readings = wells.readings()[:, list(fit.learners.values()).index(learner)]
         return results.comparison(learner, wells, readings)
@@ -192,10 +182,8 @@ class CMCT(ScreenFit):
         Each fold leaves out some combinations of two drugs or more, at all their doses; or the
         wells with some values of the column `by`, such as a drug's doses above 0.
         """
-        fit = self._fitted()
-        return left_out.screen(
-            lambda: self.from_config(self.get_config()), fit, by, whole("folds", folds)
-        )
+        fit = self.engine.fit
+        return left_out.screen(Template.of(self).build, fit, by, whole("folds", folds))
 
     def _drug(self, name: str) -> int:
         if name not in (drugs := self.description.drugs):
@@ -203,7 +191,7 @@ class CMCT(ScreenFit):
         return drugs.index(name)
 
     def _goal(self, by: str, response: str | None, spare: str | None, highest: bool) -> Goal:
-        fit = self._fitted()
+        fit = self.engine.fit
         others = [name for name in fit.learners if name != spare]
         target = fit.learner(others[0] if response is None and len(others) == 1 else response)
         return Goal(by, target, None if spare is None else fit.learner(spare), highest)

@@ -9,44 +9,54 @@ import tensorflow as tf
 
 from tfhybrid.data.files import Table
 from tfhybrid.data.schedule import Schedule
-from tfhybrid.engine.equation_engine import EquationFit
+from tfhybrid.engine.equation_engine import EquationEngine
 from tfhybrid.engine.results import check_term, term_points
+from tfhybrid.engine.serving import Server
 from tfhybrid.equations.rewriting import as_text
 from tfhybrid.errors import InputError, whole
-from tfhybrid.inference import diagnosis
-from tfhybrid.inference.diagnosis import Finding
 from tfhybrid.inference.forms import Candidates
+from tfhybrid.layers.equation_layer import without_layers
 from tfhybrid.training.arrays import gathered
-from tfhybrid.training.stop import Stop
 from tfhybrid.workflows import left_out
 from tfhybrid.workflows.closed_forms import closed_forms
 from tfhybrid.workflows.dosing import Dosing
 from tfhybrid.workflows.draws import Draws
 from tfhybrid.workflows.mechanistic import description_with
 from tfhybrid.workflows.scenario import Scenario
+from tfhybrid.workflows.template import Template
+from tfhybrid.zoo.zoo_model import ZooModel
 
 
-class EquationModel(EquationFit):
-    """Differential equations with unknown parameters and terms.
+class EquationModel(ZooModel):
+    """Differential equations with unknown parameters and terms. See docs/models.md.
 
-    The keywords of a subclass are the model description. See docs/models.md.
+    Attributes:
+        terms, parameters: The layer of each unknown, in the order of the description. `fit` leaves
+            alone those whose `trainable` is False.
     """
+
+    def __init__(self, engine: EquationEngine, *parts: Any) -> None:
+        rhs = engine.layout.rhs
+        super().__init__(engine, [*rhs.terms, *rhs.parameters, rhs, *parts])
+        self.system, self.terms, self.parameters = rhs.system, rhs.terms, rhs.parameters
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        if self.engine.paper:
+            raise InputError('recipe="paper" sets its own optimisers. Do not call `compile` too.')
+        super().compile(*arguments, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        return self.engine.layout.rhs.description()
 
     def fitted(self) -> pd.DataFrame:
         """Return the training rows, with the fitted values in the measured columns."""
-        results = self._fit_results()
-        return results.data.table_with(results.outputs)
-
-    def table(self) -> pd.DataFrame:
-        return self._fit_results().data.timeline.table.copy()
-
-    def measured(self) -> list[str]:
-        return [self.system.outputs[index] for index in self._measured()]
+        results = self.engine.results()
+        return results.data.table_with(results.problem.solved)
 
     def reached(self, name: str) -> pd.DataFrame:
         check_term(self.system, name)
         titles = [*map(as_text, self.system.calls(name)[0].arguments)]
-        return pd.DataFrame(self._fit_results().reached(name), columns=titles).dropna()
+        return pd.DataFrame(self.engine.results().reached(name), columns=titles).dropna()
 
     def simulate(self, table: Table | np.ndarray, skip_empty: bool = False) -> pd.DataFrame:
         """Return the table with each state and observed column predicted, with a 95% interval.
@@ -54,10 +64,9 @@ class EquationModel(EquationFit):
         A state without `initial` starts from the table's value, and a blank there is refused. With
         `skip_empty`, an experiment that has no reading at all, such as a lost well, stays blank.
         """
-        timeline = self._timeline(gathered(table).x)
-        run = self._predicted_if_measured if skip_empty else self._predicted
-        values, lower, upper = run(timeline, True)
-        self._warn_if_extrapolated(timeline, values, 3)
+        timeline = self.engine.timeline(gathered(table).x)
+        values, lower, upper = self.engine.simulated(timeline, True, skip_empty)
+        self.engine.warn_if_extrapolated(timeline, values, 3)
         table = timeline.table.copy()
         for index, name in enumerate(self.system.outputs):
             table[timeline.columns.title(name)] = values[:, index]
@@ -67,7 +76,7 @@ class EquationModel(EquationFit):
     def term(self, name: str, *arguments: Any) -> pd.DataFrame:
         """Return a hidden term's `value`, `lower`, `upper` and `supported`, given its arguments."""
         points = term_points(self.system, name, arguments)
-        return self._fit_results().term(name, points)
+        return self.engine.results().term(name, points)
 
     def rhs(self, values: Mapping[str, Any]) -> np.ndarray:
         """Return the rates `[rows, states]`, given vectors of `time`, the states and the inputs.
@@ -76,7 +85,7 @@ class EquationModel(EquationFit):
         """
         try:
             return np.asarray(
-                self._server().rhs({name: np.asarray(values[name]) for name in values})
+                Server(self.engine).rhs({name: np.asarray(values[name]) for name in values})
             )
         except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise InputError(f"`rhs` cannot take these values. {error}") from None
@@ -88,7 +97,7 @@ class EquationModel(EquationFit):
         in `x1` and `x2`, with any other names as their parameters.
         """
         check_term(self.system, name)
-        results = self._fit_results()
+        results = self.engine.results()
         table, results.forms[name] = closed_forms(results, name, candidates)
         return table
 
@@ -99,29 +108,31 @@ class EquationModel(EquationFit):
         parameters. Any other text is a formula to take as it is.
         """
         check_term(self.system, name)
-        results = self._fit_results()
+        results = self.engine.results()
         if name not in results.forms and (formula is None or formula.isidentifier()):
             self.closed_forms(name)
         chosen = [form for form in results.forms.get(name, ()) if formula in (None, form.law)]
         if not chosen and formula is None:
             raise InputError(f"No law could be fitted to {name!r}. Give a formula.")
         guesses = self.estimates()["value"][list(self.system.fitted)].to_dict()
-        model = self.from_config(
-            description_with(self.system, name, chosen[0] if chosen else str(formula), guesses)
+        form, template = chosen[0] if chosen else str(formula), Template.of(self)
+        model = template.build(
+            description_with(self.system, self.get_config(), name, form, guesses)
         )
-        if model.layout.shared + model.layout.local:
-            model.fit(
-                self._study.timeline.table, sample_weight=self._study.weights, verbose=verbose
-            )
+        if model.engine.layout.shared + model.engine.layout.local:
+            model.fit(self.table(), sample_weight=results.data.weights, verbose=verbose)
         return model
 
     def mcmc(self, draws: int = 1000) -> Draws:
         """Sample the posterior by Hamiltonian Monte Carlo: a slow check on the intervals."""
-        if not self.layout.shared or self.system.description.recipe == "paper":
+        if not self.engine.layout.shared or self.engine.paper:
             raise InputError("`mcmc` needs a fitted parameter or term, and the default recipe.")
 
         return Draws(
-            self._fit_results(), self._run, whole("draws", draws), self.system.description.seed
+            self.engine.results(),
+            self.engine.run,
+            whole("draws", draws),
+            self.system.description.seed,
         )
 
     def validate(
@@ -134,9 +145,11 @@ class EquationModel(EquationFit):
             after: Leave out all readings later than this time instead.
             folds: At most so many.
         """
-        data = self._fit_results().data
+        data = self.engine.results().data
+        if not self.trainable:
+            raise InputError("A frozen model cannot be fitted again. Set `trainable` to True.")
         return left_out.time_courses(
-            lambda: self.from_config(self.get_config()), data, by, after, whole("folds", folds)
+            Template.of(self).build, data, by, after, whole("folds", folds)
         )
 
     def compare(
@@ -154,7 +167,7 @@ class EquationModel(EquationFit):
         See docs/schedules.md.
         """
         given = list(schedules.values()) if isinstance(schedules, Mapping) else []
-        scenario = self._scenario(given, until, start, burden)
+        scenario = Scenario(self.engine, given, until, start, burden)
         self.predict(scenario.table(given))  # for its warnings
         return scenario.compare(schedules, exposure, whole("draws", draws, 100_000) + 1)
 
@@ -175,27 +188,23 @@ class EquationModel(EquationFit):
 
         See docs/schedules.md.
         """
-        scenario = self._scenario([schedule], until, start, burden)
+        scenario = Scenario(self.engine, [schedule], until, start, burden)
         best = Dosing(scenario, schedule, goal, max_total, peak or {}, timing, confidence).best()
         self.predict(scenario.table([best]))  # for its warnings
         return best
 
     def estimates(self) -> pd.DataFrame:
         """Return the fitted parameters and initial values: `value`, `lower` and `upper`."""
-        return self._fit_results().estimates()
+        return self.engine.results().estimates()
 
-    def diagnose(self) -> list[Finding]:
-        """Return what is wrong with the fit; an empty list if nothing is."""
-        results = self._fit_results()
-        assert self.stop_reason is not None
-        # Short of the optimum, the curvature there says little about what the data can tell.
-        cut_short = self.stop_reason not in (Stop.CONVERGED, Stop.STUCK)
-        found = results.misfits() if cut_short else results.findings()
-        return diagnosis.not_converged(self.stop_reason) + found
 
-    def _run(self, table: Table, shared: np.ndarray | None) -> np.ndarray:
-        return self._predicted(self._timeline(table), False, shared)[0]
-
-    def _scenario(self, schedules: list[Schedule], *conditions: Any) -> Scenario:
-        results = self._fit_results() if self._solution or self.layout.shared else None
-        return Scenario(self.system, results, self._run, schedules, *conditions)
+def right_hand_side(
+    kind: Any, equations: Any, description: dict[str, Any], units: Any = None
+) -> Any:
+    """Return a description's layer. `units` takes the description to its paper's network."""
+    plain, own = without_layers({"equations": equations, **description})
+    checked = kind.description_type.checked(**plain)
+    if units and checked.recipe == "paper":
+        checked = checked.with_units(units(checked))
+    config = checked.config()
+    return kind(**config | {"hidden": config.get("hidden", {}) | own})

@@ -1,14 +1,20 @@
 """Universal differential equations."""
 
-from tfhybrid.equations.description import Description
+from typing import Any
+
 from tfhybrid.errors import InputError
+from tfhybrid.layers import ODESolve, RightHandSide
 from tfhybrid.layers.base import register
-from tfhybrid.ode.engine import ODEModel
+from tfhybrid.ode.engine import ODEEngine
+from tfhybrid.zoo.equation_model import EquationModel, right_hand_side
 
 
 @register
-class UDE(ODEModel):
+class UDE(EquationModel):
     """Fits ODEs by integrating them. The everyday choice.
+
+    The keywords are the model description: `equations`, `parameters`, `hidden`, `inputs`,
+    `initial`, `start`, `observed`, `noise` and `seed`. See docs/models.md.
 
     Example:
         >>> import pandas as pd
@@ -18,8 +24,9 @@ class UDE(ODEModel):
         0.693
     """
 
-    @staticmethod
-    def _built_from(description: Description) -> Description:
-        if description.recipe == "paper":
+    def __init__(self, equations: dict[str, str] | None = None, **description: Any) -> None:
+        rhs = right_hand_side(RightHandSide, equations, description)
+        if rhs.system.description.recipe == "paper":
             raise InputError('recipe="paper" is the training of the UPINN paper. Use zoo.UPINN.')
-        return description
+        solver = ODESolve(rhs)
+        super().__init__(ODEEngine(solver), solver)

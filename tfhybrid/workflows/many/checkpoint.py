@@ -4,7 +4,6 @@ After a first line that names the format, each is the JSON of one fit, under a h
 decided it. Lines are only ever added, and one that a crash has cut short is passed over.
 """
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -15,9 +14,8 @@ import numpy as np
 import pandas as pd
 
 from tfhybrid.errors import InputError
-from tfhybrid.saving import storage
 from tfhybrid.training.stop import Stop
-from tfhybrid.workflows.many.fitting import Outcome, Template
+from tfhybrid.workflows.many.fitting import Outcome, Task
 from tfhybrid.workflows.many.groups import Group
 
 _HEADER = b'{"tfhybrid": "fit_many"}\n'
@@ -30,13 +28,13 @@ class Checkpoint:
         found: The outcomes that the file already holds, by the index of their group.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], template: Template, groups: Sequence[Group]
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], task: Task, groups: Sequence[Group]) -> None:
         self._path = Path(path)
+        template = vars(task.template) | {"kind": task.template.kind.__name__, "classes": None}
         described = [
-            storage.FORMAT,
-            dataclasses.asdict(template) | {"kind": template.kind.__name__},
+            task.template.build().get_build_config()["format"],
+            template,
+            task.max_iterations,
         ]
         self._keys = [_key(described, group) for group in groups]
         self._path.parent.mkdir(parents=True, exist_ok=True)

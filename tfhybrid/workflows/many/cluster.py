@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfhybrid.workflows.many.fitting import Outcome, Template, fit_groups
+from tfhybrid.workflows.many.fitting import Outcome, Task, fit_groups
 from tfhybrid.workflows.many.groups import Group
 
 # A task is large enough to fill batches, and small enough that little is lost with it.
@@ -14,7 +14,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def fit_on(
-    client: Any, template: Template, groups: Sequence[Group], size: int | None
+    client: Any, task: Task, groups: Sequence[Group], size: int | None
 ) -> Iterator[tuple[int, Outcome]]:
     """Like `fit_groups`. A task that keeps killing workers is halved until one group is left."""
     from distributed import KilledWorker, as_completed  # an optional dependency
@@ -24,7 +24,7 @@ def fit_on(
     running, parts = as_completed(loop=client.loop), {}
 
     def submit(part: range) -> None:
-        future = client.submit(_Task(template, [groups[i] for i in part], size), pure=False)
+        future = client.submit(_Part(task, [groups[i] for i in part], size), pure=False)
         parts[future] = part
         running.add(future)
 
@@ -45,7 +45,7 @@ def fit_on(
         client.cancel(list(parts))
 
 
-class _Task:
+class _Part:
     """Keeps the groups out of Dask's sight, which would take their tuples and lists apart."""
 
     def __init__(self, *arguments: Any) -> None:

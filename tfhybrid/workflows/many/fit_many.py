@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfhybrid.data.files import as_table
+from tfhybrid.engine.equation_engine import EquationEngine
+from tfhybrid.engine.table_engine import TableEngine
 from tfhybrid.errors import InputError, whole
 from tfhybrid.training.progress import Progress
 from tfhybrid.workflows.many import cluster, groups
 from tfhybrid.workflows.many.checkpoint import Checkpoint
 from tfhybrid.workflows.many.fits import Fits
-from tfhybrid.workflows.many.fitting import Template, fit_groups
-from tfhybrid.zoo.equation_model import EquationModel
-from tfhybrid.zoo.zoo_model import ZooModel
+from tfhybrid.workflows.many.fitting import Task, fit_groups
+from tfhybrid.workflows.template import Template
 
 _FAILURES_SHOWN = 10
 
 
 def fit_many(
-    model: ZooModel,
+    model: Any,
     data: Any,
     by: str | Sequence[str] | None = None,
     *,
@@ -52,27 +53,27 @@ def fit_many(
         >>> fits.estimates(intervals=False)["value"].round(3).tolist()
         [0.693, 1.099]
     """
-    if not isinstance(model, ZooModel):
+    if not isinstance(getattr(model, "engine", None), TableEngine):
         raise InputError(f"`fit_many` takes a model of the zoo, got {type(model).__name__}.")
-    if isinstance(model, EquationModel):
-        model._require_unknowns()
+    if isinstance(model.engine, EquationEngine):
+        model.engine.beginning()  # which refuses one that has nothing to fit
     for name, limit in (("max_iterations", max_iterations), ("batch_size", batch_size)):
         if limit is not None:
             whole(name, limit)
     names, every = _groups(model, data, by, control, bootstrap, restarts)
-    template, progress = Template.of(model, max_iterations), Progress(verbose)
-    file = None if checkpoint is None else Checkpoint(checkpoint, template, every)
+    task, progress = Task(Template.of(model), max_iterations), Progress(verbose)
+    file = None if checkpoint is None else Checkpoint(checkpoint, task, every)
     outcomes = dict(file.found) if file else {}
     if outcomes:
         progress.say(f"{len(outcomes):,} fits were found in {checkpoint}.")
     left = [index for index in range(len(every)) if index not in outcomes]
-    given = template, [every[index] for index in left], batch_size
+    given = task, [every[index] for index in left], batch_size
     for index, outcome in cluster.fit_on(client, *given) if client else fit_groups(*given):
         outcomes[left[index]] = outcome
         if file:
             file.add(left[index], outcome)
         progress.now_and_then(f"{len(outcomes):,} of {len(every):,} groups done.")
-    fits = Fits(template, names, every, [outcomes[index] for index in range(len(every))])
+    fits = Fits(task, names, every, [outcomes[index] for index in range(len(every))])
     if not fits:
         label, error = next(iter(fits.failures.items()))
         raise InputError(f"No group could be fitted. The first, {label!r}: {error}")
@@ -83,7 +84,7 @@ def fit_many(
 
 
 def _groups(
-    model: ZooModel, data: Any, by: Any, control: Any, bootstrap: Any, restarts: Any
+    model: Any, data: Any, by: Any, control: Any, bootstrap: Any, restarts: Any
 ) -> tuple[list[str], list[groups.Group]]:
     """Return the names of the labels' parts, and the groups."""
     if sum(choice is not None for choice in (by, bootstrap, restarts)) > 1:
@@ -94,9 +95,11 @@ def _groups(
         names = [*map(str, by)] if isinstance(by, list | tuple) else [str(by)]
         if not 0 < len(names) == len(set(names)):
             raise InputError(f"`by` needs one column or more, each once, got {by!r}.")
-        return names, groups.of_columns(as_table(data, model._options(), names), names, control)
+        return names, groups.of_columns(as_table(data, model.engine.options, names), names, control)
     if bootstrap is not None:
-        return ["draw"], groups.of_draws(model, as_table(data, model._options()), bootstrap)
+        return ["draw"], groups.of_draws(model, as_table(data, model.engine.options), bootstrap)
     if restarts is not None:
-        return ["restart"], groups.of_restarts(model, as_table(data, model._options()), restarts)
+        return ["restart"], groups.of_restarts(
+            model, as_table(data, model.engine.options), restarts
+        )
     return ["group"], groups.of_tables(model, data)

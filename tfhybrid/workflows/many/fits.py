@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfhybrid.engine.equation_engine import EquationEngine
 from tfhybrid.engine.results import term_points
 from tfhybrid.equations.dual import Dual, entries
 from tfhybrid.errors import InputError
 from tfhybrid.layers.parameter import bounded, count_bounds
 from tfhybrid.numerics.term_function import TermFunction
-from tfhybrid.workflows.many.fitting import Outcome, Template
+from tfhybrid.workflows.many.fitting import Outcome, Task
 from tfhybrid.workflows.many.groups import Group
-from tfhybrid.zoo.equation_model import EquationModel
 
 # Terms are evaluated for about this many weights at a time.
 _BATCH = 600_000
@@ -33,12 +33,12 @@ class Fits(Mapping[Hashable, Any]):
 
     def __init__(
         self,
-        template: Template,
+        task: Task,
         names: Sequence[str],
         groups: Sequence[Group],
         outcomes: Sequence[Outcome],
     ) -> None:
-        self._template, self._names = template, list(names)
+        self._task, self._names = task, list(names)
         self._all = {g.label: (g, outcome) for g, outcome in zip(groups, outcomes, strict=True)}
         self.failures = {label: o.error for label, (_, o) in self._all.items() if o.stop is None}
         self._models: dict[Hashable, Any] = {}
@@ -56,18 +56,17 @@ class Fits(Mapping[Hashable, Any]):
         if label in self.failures:
             raise KeyError(f"{label!r} has no fit. {self.failures[label]}")
         if label not in self._models:
-            self._models[label] = self._template.fitted(*self._all[label])
+            self._models[label] = self._task.fitted(*self._all[label])
         return self._models[label]
 
     def __repr__(self) -> str:
-        return (
-            f"<{len(self)} fits of a {self._template.kind.__name__}, {len(self.failures)} failed>"
-        )
+        kind = self._task.template.kind.__name__
+        return f"<{len(self)} fits of a {kind}, {len(self.failures)} failed>"
 
     def each(self) -> Iterator[tuple[Hashable, Any]]:
         """Like `items`, but a model that it builds is not kept in memory."""
         for label in self:
-            yield label, self._models.get(label) or self._template.fitted(*self._all[label])
+            yield label, self._models.get(label) or self._task.fitted(*self._all[label])
 
     def summary(self) -> pd.DataFrame:
         """Return every group's `status`, `loss`, `log_evidence` and, if it failed, `message`."""
@@ -96,6 +95,8 @@ class Fits(Mapping[Hashable, Any]):
         if intervals:
             return self._stacked(lambda model: model.term(name, *arguments))
         layout, shared, constants = self._weights
+        if name in layout.rhs.own:
+            return self.term(name, *arguments)[["value"]]
         points, begin = term_points(layout.system, name, arguments), layout.begins[name]
         network, anchors = layout.networks[name], layout.anchors(constants)[name]
         kernels = shared[:, begin : begin + network.size]
@@ -123,13 +124,15 @@ class Fits(Mapping[Hashable, Any]):
 
     @functools.cached_property
     def _weights(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The layout, and each group's shared unknowns and anchors."""
-        if not isinstance(model := self._template.build(), EquationModel):
+        """The layout, and each group's shared unknowns and constants."""
+        if not isinstance(engine := self._task.template.build().engine, EquationEngine):
             raise InputError("`intervals=False` is for models of equations.")
-        size = model.layout.shared + sum(model.layout.anchor_sizes)
-        rows = [self._all[label][1].learned["weights"][:size] for label in self]
-        shared, anchors = np.split(np.reshape(rows, (len(self), size)), [model.layout.shared], 1)
-        return model.layout, shared, anchors
+        fits = [self._all[label][1].learned for label in self]
+        return (
+            engine.layout,
+            np.array([x["shared"] for x in fits]),
+            np.array([x["constants"] for x in fits]),
+        )
 
     def _values(self, values: np.ndarray, inner: pd.Index) -> pd.DataFrame:
         outer = pd.Index(list(self)).repeat(len(inner))

@@ -9,12 +9,12 @@ import pandas as pd
 
 from tfhybrid.data.columns import Cells, label
 from tfhybrid.data.files import as_table
+from tfhybrid.engine.equation_engine import EquationEngine
+from tfhybrid.engine.table_engine import is_table
 from tfhybrid.equations.description import ParameterSpec
 from tfhybrid.errors import InputError, suggest, whole
 from tfhybrid.layers.parameter import bounded, count_bounds, placement
-from tfhybrid.ode.engine import ODEModel
-from tfhybrid.zoo.equation_model import EquationModel
-from tfhybrid.zoo.zoo_model import ZooModel, is_table
+from tfhybrid.ode.engine import ODEEngine
 
 MAX_GROUPS, MAX_DRAWN_ROWS = 100_000, 50_000_000
 # With fewer experiments than this, a bootstrap draws rows instead.
@@ -38,14 +38,14 @@ class Group(NamedTuple):
         return re.sub(r"^In row (\d+)", lambda m: f"In row {rows[int(m[1]) - 1] + 1}", message)
 
 
-def of_tables(model: ZooModel, tables: Any) -> list[Group]:
+def of_tables(model: Any, tables: Any) -> list[Group]:
     named = dict(enumerate(tables)) if isinstance(tables, list | tuple) else tables
     if not isinstance(named, Mapping) or not named or not all(map(is_table, named.values())):
         raise InputError(
             "Give a list or a dict of tables; or one table with `by`, `bootstrap` or `restarts`."
         )
     whole("tables", len(named), MAX_GROUPS)
-    options = model._options()
+    options = model.engine.options
     return [Group(name, as_table(table, options).copy()) for name, table in named.items()]
 
 
@@ -79,18 +79,18 @@ def of_columns(table: pd.DataFrame, by: Sequence[str], control: Any) -> list[Gro
     return groups
 
 
-def of_draws(model: ZooModel, table: pd.DataFrame, count: int) -> list[Group]:
+def of_draws(model: Any, table: pd.DataFrame, count: int) -> list[Group]:
     """Draw experiments or rows with replacement."""
     if whole("bootstrap", count, MAX_GROUPS) * len(table) > MAX_DRAWN_ROWS:
         raise InputError(f"A bootstrap can have {MAX_DRAWN_ROWS:,} rows in all its draws.")
-    read = ~np.isnan(model._readings(table)).all(axis=1)
+    read = ~np.isnan(model.engine.readings(table)).all(axis=1)
     cells, table = Cells(table, (), ("experiment",), ()), table.copy()
     unit, labels = cells.labels("experiment")
     if by_row := len(np.unique(unit[read])) < _ENOUGH_EXPERIMENTS:
         unit = np.arange(len(table))
     units, rng = np.unique(unit[read]), np.random.default_rng(model.get_config().get("seed", 0))
     draws = (rng.choice(units, len(units)) for _ in range(count))
-    if by_row or not isinstance(model, ODEModel):
+    if by_row or not isinstance(model.engine, ODEEngine):
         # A second copy of a row could be a second dose, and fields find their walls by label.
         weights = (np.bincount(drawn, minlength=unit.max() + 1)[unit] * 1.0 for drawn in draws)
         return [Group(index, table, own) for index, own in enumerate(weights)]
@@ -104,11 +104,11 @@ def of_draws(model: ZooModel, table: pd.DataFrame, count: int) -> list[Group]:
     return groups
 
 
-def of_restarts(model: ZooModel, table: pd.DataFrame, count: int) -> list[Group]:
+def of_restarts(model: Any, table: pd.DataFrame, count: int) -> list[Group]:
     """Raise the seed by one each time and, but for the first, scatter the parameters' guesses."""
     config, table = model.get_config(), table.copy()
     seed, groups = config.get("seed", 0), [Group(0, table)]
-    fitted = model.system.fitted if isinstance(model, EquationModel) else {}
+    fitted = model.system.fitted if isinstance(model.engine, EquationEngine) else {}
     rng = np.random.default_rng(seed)
     for index in range(1, whole("restarts", count, MAX_GROUPS)):
         changes: dict[str, Any] = {"seed": seed + index}

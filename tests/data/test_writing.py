@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from tfhybrid.report.files import as_csv, staged
+from tfhybrid.data.writing import as_csv, staged
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers():
@@ -15,3 +15,10 @@ def test_a_failure_leaves_earlier_results_alone(tmp_path):
         (folder / "result").write_text("later")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_failure_makes_no_folder(tmp_path):
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "new" / "results") as folder:
+        (folder / "result").write_text("part")
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())

@@ -44,3 +44,15 @@ def serialized(part: Part) -> Any:
             "function with `keras.saving.register_keras_serializable`, or `export` the model."
         )
     return keras.saving.serialize_keras_object(part)
+
+
+def weights_of(part: Part) -> list[keras.Variable]:
+    return list(part.weights) if isinstance(part, keras.layers.Layer) else []
+
+
+def rounding(*parts: Part) -> float:
+    """Return the relative rounding error of layers that compute in float32, or else 0."""
+    types = set()
+    for part in (part for part in parts if isinstance(part, keras.layers.Layer)):
+        types |= {weight.dtype for weight in part.weights} or {part.compute_dtype}
+    return 2.0**-23 * any("float" in name and name != "float64" for name in types)
