@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 from tfhybrid import zoo
 from tfhybrid.fields import solver
-from tfhybrid.ode import batched as rollouts
+from tfhybrid.ode import batched
 from tfhybrid.training import batches, search
+from tfhybrid.training.arrays import Data
 from tfhybrid.training.progress import Progress
 from tfhybrid.zoo import drug_action
 
@@ -32,19 +32,19 @@ def problems():
         ("pgnniv_one_step", zoo.from_preset("go_or_grow"), zoo.go_or_grow.simulate()),
         ("cmct_paper", zoo.from_preset("cmct_paper"), zoo.drug_combinations.simulate()),
     ):
-        yield name, model._pose(pd.DataFrame(data), None, None, Progress(0))
+        yield name, model.engine.pose(Data(data), Progress(0))
 
 
 def between_frames(problem):
     """A roll-out's records are ragged, so XLA has only the way from one frame to the next."""
-    dynamics, layout = problem.dynamics, tf.nest.map_structure(np.asarray, problem._layout)
-    width, ends = dynamics.shared + dynamics.local, np.asarray(problem._sites.drives)[:2]
-    course = solver.Course(layout.grids[0], layout.chosen[0], np.zeros(0), ends)
-    state = np.zeros((len(course.x), len(dynamics.system.states), 1 + width))
-    state[..., 0] = layout.starts.profile[0, 0, :, None]
-    numbers = problem.constants, 1e-4, course, np.array([1.0, 1e4]), state, 1e-3, 0.0
+    layout, grids = problem.layout, tf.nest.map_structure(np.asarray, problem._grids)
+    width, ends = layout.shared + layout.local, np.asarray(problem._sites.drives)[:2]
+    setup = solver.Setup(grids.x[0], grids.chosen[0], np.zeros(0), ends)
+    state = np.zeros((len(setup.x), len(layout.system.states), 1 + width))
+    state[..., 0] = grids.starts.profile[0, 0, :, None]
+    numbers = problem.constants, 1e-4, setup, np.array([16.0, 1e4]), state, 1e-3, 0.0
     given = tf.nest.map_structure(np.asarray, numbers)
-    return solver._advance(dynamics, width), np.asarray(problem.point)[: dynamics.shared], given
+    return solver._advance(layout, width), np.asarray(problem.point)[: layout.shared], given
 
 
 def steps():
@@ -57,7 +57,7 @@ def steps():
             continue
         yield name, program, point, given, search.loop(program, problem.equations)
         if name == "ude":
-            program = rollouts.program(problem.dynamics, False, False, GROUPS)
+            program = batched.program(problem.layout, False, False, GROUPS)
             point, *given = (np.repeat(x[None], GROUPS, axis=0) for x in (point, *given))
             point += np.random.default_rng(0).normal(0, 0.01, point.shape)
             yield "fit_many", program, point, given, batches._step(program)

@@ -119,7 +119,9 @@ def test_a_users_own_term_of_fields(times):
 
 def test_a_frozen_pretrained_layer_stays_frozen(tmp_path):
     first, table = line(2.0), drug_action.simulate("log_kill", 0.01)
-    model = UDE(ACTION, hidden={"G": keras.Sequential([first, last := line(1.0)])})
+    model = UDE(
+        ACTION, hidden={"G": keras.Sequential([keras.Input((1,)), first, last := line(1.0)])}
+    )
     first.trainable = False
     model.fit(table, verbose=0)
     assert (first.kernel.numpy().item(), last.kernel.numpy().item()) == (

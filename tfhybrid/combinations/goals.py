@@ -77,12 +77,10 @@ class Goal:
                 'by="selectivity", and no other goal, takes two responses: `response` names the '
                 "one to lower and `spare` the one to keep."
             )
-        self._by, self._target, self._spared, self._sign = (
-            by,
-            target,
-            spared,
-            -1.0 if highest else 1.0,
-        )
+        self._by = by
+        self._target = target
+        self._spared = spared
+        self._sign = -1.0 if highest else 1.0
 
     def best(self, space: Space, top: int, seed: int) -> np.ndarray:
         """Return the codes of the `top` combinations, best first."""
@@ -137,10 +135,8 @@ class Goal:
         alone = np.eye(doses.shape[1])[wells[:, 0].astype(int)] * wells[:, 1:]
         mean, variance = self._target.moments(np.vstack([alone, 0 * doses[:1]]))
         shares, doubts = np.ones(doses.shape), np.zeros(doses.shape)
-        shares[row, drug], doubts[row, drug] = (
-            mean[index] / mean[-1],
-            variance[index] / mean[-1] ** 2,
-        )
+        shares[row, drug] = mean[index] / mean[-1]
+        doubts[row, drug] = variance[index] / mean[-1] ** 2
         squares = np.prod(shares**2 + doubts, axis=1) - np.prod(shares**2, axis=1)
         return mean[-1] * shares.prod(axis=1), mean[-1] ** 2 * np.maximum(squares, 0)
 

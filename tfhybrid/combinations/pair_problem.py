@@ -38,7 +38,7 @@ _USUAL_WELLS, _USUAL_NOISE = 4.0, 0.02
 
 
 @tf.function(
-    input_signature=[spec(1), spec(0), spec(3), spec(3), spec(1, tf.int32)], autograph=False
+    input_signature=[spec(1), spec(0), spec(3), spec(3), spec(1, dtype=tf.int32)], autograph=False
 )
 def _program(
     point: tf.Tensor, noise: tf.Tensor, curves: tf.Tensor, products: tf.Tensor, block: tf.Tensor

@@ -56,10 +56,8 @@ def closed_forms(learner: Learner, drug: int, candidates: Candidates) -> pd.Data
     doses = np.append(0, learner.axes.knots[drug])[:, None]
     if len(doses) < _FEWEST_DOSES:
         raise InputError(f"A dose response needs {_FEWEST_DOSES - 1} doses above 0, or more.")
-    scale, (mean, variance) = (
-        learner.screen.scale,
-        learner.moments(doses * np.eye(len(learner.axes.count))[drug]),
-    )
+    scale = learner.screen.scale
+    mean, variance = learner.moments(doses * np.eye(len(learner.axes.count))[drug])
     curve = Curve(doses, scale.response(mean), np.diag(np.sqrt(variance) * scale.slope(mean)), None)
     guesses = [curve.polished(curve.guess(law)) for law in laws.library(np.ones(1, bool), False)]
     guesses += map(curve.own_guess, forms.users_laws(candidates, 1))
@@ -110,10 +108,8 @@ def comparison(learner: Learner, wells: Wells, readings: np.ndarray) -> pd.DataF
     if not held_out.any():
         raise InputError("The table has no reading at doses that the fit has not seen.")
     doses, readings = wells.doses[held_out], readings[held_out]
-    own, others = (
-        predicted(learner, doses),
-        textbook.predictions(screen.doses, screen.fractions, doses),
-    )
+    own = predicted(learner, doses)
+    others = textbook.predictions(screen.doses, screen.fractions, doses)
     errors = others.apply(screen.scale.response).assign(model=own["value"]).sub(readings, axis=0)
     order, width = np.count_nonzero(doses, axis=1), own["upper"] - own["lower"]
 

@@ -30,6 +30,7 @@ NUMPY = SimpleNamespace(
         for k in ("arange", "concatenate", "flatnonzero", "isnan", "size", "where")
     },
     zeros=np.zeros,
+    may_hold=np.any,
     largest=lambda x: np.abs(x).max(axis=0),
     cumsum=lambda x: np.cumsum(x, axis=0),
     take=lambda x, index: x.take(index, axis=0),
@@ -95,7 +96,9 @@ def order_events(
         changes = xp.concatenate([each, xp.zeros([added, none]), -xp.take(each, ending)])
         return _running(xp, xp.take(changes, order), xp.take(first, experiment))
 
-    rates = xp.where(running(0 * rate + 1) > 0.5, running(rate), 0.0)
+    rates = xp.zeros([xp.size(time), len(schema.states)])
+    if xp.may_hold(infused):
+        rates = xp.where(running(0 * rate + 1) > 0.5, running(rate), rates)
     bolus = on_events(xp, source, xp.where(into, bolus[:, None], 0.0), 0.0)
     opening = (order >= size) & (order < size + added)
     filled = [[xp.zeros([xp.size(time), 0])] * 2]
@@ -169,6 +172,8 @@ def _running(xp: Any, changes: Any, head: Any) -> Any:
 
     Rounded to half their digits, the changes add up exactly. What rounding took is summed apart.
     """
+    if not xp.may_hold(changes):
+        return changes
     large = xp.largest(changes) * 2.0**26
     coarse = (changes + large) - large
     totals = [(xp.cumsum(part), part) for part in (coarse, changes - coarse)]
@@ -198,9 +203,12 @@ def _fill(
     steady = xp.take(xp.total(xp.where(differs, 1, 0), of[1:], count) < 1, experiment)
     latest = xp.following(at, moment + xp.where(opening & steady, 1, 0)) - 1
     refuse(xp.take(xp.concatenate([[-1], of]), latest + 1) < experiment, experiment, time, blank)
-    slopes = change / xp.where(same & (gap > 0) & linear, gap, np.inf)
+    held = xp.take(value, latest)
+    if not linear:
+        return [held[:, None], xp.zeros([xp.size(held), 1])]
+    slopes = change / xp.where(same & (gap > 0), gap, np.inf)
     slope = xp.take(xp.concatenate([slopes, xp.zeros([1])]), latest)
     return [
-        (xp.take(value, latest) + slope * (time - xp.take(when, latest)))[:, None],
+        (held + slope * (time - xp.take(when, latest)))[:, None],
         slope[:, None],
     ]

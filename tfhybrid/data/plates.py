@@ -67,10 +67,8 @@ def with_plate_map(table: pd.DataFrame, options: TableOptions, notes: list[str])
     if path.suffix.lower() in (".platemap", ".xml"):
         doses, others = _xml_map(path)
     else:
-        doses, others = (
-            None,
-            cells.typed(cells.read_cells(path, None)[0], ["well"], options.decimal)[0],
-        )
+        doses = None
+        others = cells.typed(cells.read_cells(path, None)[0], ["well"], options.decimal)[0]
         title = Cells(others, (), ("well",), ("well",)).title("well")
         others = others.set_index(_padless(others.pop(title)))
     if len(twice := others.index[others.index.duplicated()]):
@@ -166,10 +164,8 @@ def _xml_map(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
             name = "A" * (row // 26) + chr(ord("A") + row % 26) + str(int(well.attrib["col"]) + 1)
             for item in well.iter("wellItem"):
                 own = others.setdefault(name, {})
-                kind, text = (
-                    item.attrib["type"],
-                    item[0].get("description") or item[0].attrib["displayName"],
-                )
+                kind = item.attrib["type"]
+                text = item[0].get("description") or item[0].attrib["displayName"]
                 if kind == "Compound":
                     doses.append(
                         (

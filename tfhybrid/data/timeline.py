@@ -76,10 +76,8 @@ def build_timeline(table: pd.DataFrame, schema: Schema) -> Timeline:
         if wrong.any():
             raise InputError(message(_where(labels[of[wrong][0]], at[wrong][0])))
 
-    given, inputs = (
-        (experiment, time, *_doses(columns, schema)),
-        map(columns.numbers, schema.inputs),
-    )
+    given = (experiment, time, *_doses(columns, schema))
+    inputs = map(columns.numbers, schema.inputs)
     events = order_events(NUMPY, schema, len(labels), given, list(inputs), refuse)
     readings = on_events(
         NUMPY, events.source, np.column_stack([*map(columns.numbers, schema.outputs)])

@@ -34,13 +34,13 @@ def staged(folder: str | os.PathLike[str]) -> Iterator[Path]:
         for path, target in moves.items():
             (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
             if path.is_file():
-                path.replace(target)
+                path.replace(target.resolve())
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a name for a file or a folder, which takes the place of `path` if nothing fails."""
-    path = Path(path).resolve()
+    path = Path(path)
     with staged(path if path.is_dir() else path.parent) as folder:
         yield folder if path.is_dir() else folder / path.name
 

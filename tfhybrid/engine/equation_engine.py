@@ -60,10 +60,8 @@ class EquationEngine(TableEngine):
     def __init__(self, solver: ODESolve, residual: Any = None) -> None:
         self._layout = Layout(solver, residual)
         self.system: Any = self._layout.system
-        self.options, self.paper = (
-            self.system.description.table,
-            self.system.description.recipe == "paper",
-        )
+        self.options = self.system.description.table
+        self.paper = self.system.description.recipe == "paper"
         self.data: Any = None
         self.solution: Any = None
         self._results: tuple[Any, Any] = None, None
@@ -107,10 +105,8 @@ class EquationEngine(TableEngine):
         table, (layout, start) = self.read(data.x, data.y, self.options), self.beginning()
         if self.data is not None and self.data.holds(table, data.weights):
             shared, constants = layout.read(self.solution.constants)
-            given, start = (
-                self.data,
-                dataclasses.replace(self.solution, shared=shared, constants=constants),
-            )
+            given = self.data
+            start = dataclasses.replace(self.solution, shared=shared, constants=constants)
         else:
             given = self.data_type(self.system, table.copy(), data.weights)
         list_unused(given.timeline.columns, progress)

@@ -15,6 +15,7 @@ GRAPH = SimpleNamespace(
     isnan=tf.math.is_nan,
     ravel=lambda x: tf.cast(tf.reshape(x, [-1]), tf.float64),
     size=tf.size,
+    may_hold=lambda _: True,
     where=tf.where,
     zeros=lambda shape: tf.zeros(shape, tf.float64),
     largest=lambda x: tf.stop_gradient(tf.reduce_max(tf.abs(x), axis=0)),
@@ -45,10 +46,8 @@ def graph_events(schema: Schema, table: dict[str, tf.Tensor]) -> tuple[Events, t
     def refuse(wrong: tf.Tensor, experiment: tf.Tensor, time: tf.Tensor, message: Any) -> None:
         require(~wrong, message("one time of an experiment"))
 
-    rows, inputs = (
-        (experiment, table["time"], duration, amount, into),
-        map(table.get, schema.inputs),
-    )
+    rows = (experiment, table["time"], duration, amount, into)
+    inputs = map(table.get, schema.inputs)
     return order_events(GRAPH, schema, tf.size(labels), rows, list(inputs), refuse), labels
 
 

@@ -48,10 +48,8 @@ def arguments_at(
     system: FieldSystem, term: str, frames: Frames, weights: Callable[[], Weights]
 ) -> np.ndarray:
     """Return a term's finite arguments `[rows, arguments]`. A wall's term counts only there."""
-    values, calls = (
-        dict(zip(variable_names(system), frames.variables().T, strict=True)),
-        system.calls(term),
-    )
+    values = dict(zip(variable_names(system), frames.variables().T, strict=True))
+    calls = system.calls(term)
     rows = arguments(
         calls, values, weights, functools.partial(NodeScope, grid=Grid(tf.constant(frames.x)))
     )

@@ -22,7 +22,7 @@ from tfhybrid.fields.profiles import Profiles
 from tfhybrid.fields.sharpening import sharpen
 from tfhybrid.fields.simulation import check_starts, predictor_of
 from tfhybrid.inference.diagnosis import Finding
-from tfhybrid.training.objective import spec
+from tfhybrid.training.objective import PICKS, spec
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.search import Program
 
@@ -86,16 +86,13 @@ def changes(equations: Equations, departures: tf.Tensor, steps: Steps) -> tf.Ten
 def _program(layout: Layout) -> Program:
     system: Any = layout.system
     width, count = layout.shared + layout.local, len(system.states)
-    steps: Any = (
-        spec(2),
-        *[tf.TensorSpec([None, None, count], tf.float64)] * 2,
-        tf.TensorSpec([None, 3 + len(system.inputs) + count], tf.float64),
-        tf.TensorSpec([None, len(system.walls)], tf.bool),
-        spec(1, tf.int32),
+    fields, drives = spec(2, count), spec(1, 3 + len(system.inputs) + count)
+    walls, index = spec(1, len(system.walls), dtype=tf.bool), spec(1, dtype=tf.int32)
+    steps, points = (
+        Steps(spec(2), fields, fields, drives, walls, index),
+        spec(1, len(variable_names(system))),
     )
-    constants = tf.TensorSpec([layout.constants], tf.float64)
-    points = tf.TensorSpec([None, len(variable_names(system))], tf.float64)
-    signature = [spec(1), spec(0), constants, Steps(*steps), points, spec(2, tf.int32)]
+    signature = [spec(1), spec(0), spec(0, layout.constants), steps, points, PICKS]
 
     @tf.function(input_signature=signature, autograph=False)
     def run(
@@ -158,10 +155,8 @@ class OneStep(FieldProblem):
 
     def frames(self) -> Frames:
         steps, beta = self.steps, self.layout.residual.beta
-        time, inputs = (
-            steps.drives[:, 1:3] @ [1, 1 - beta],
-            steps.drives[:, 3 : 3 + len(self.system.inputs)],
-        )
+        time = steps.drives[:, 1:3] @ [1, 1 - beta]
+        inputs = steps.drives[:, 3 : 3 + len(self.system.inputs)]
         return Frames(
             steps.x, time, inputs, beta * steps.before + (1 - beta) * steps.after, steps.experiment
         )

@@ -29,12 +29,10 @@ class PaperTraining:
     """
 
     def __init__(self, posed: OneStep) -> None:
-        self._posed, self.data, self.layout, self.point = (
-            posed,
-            posed.data,
-            posed.layout,
-            posed.point,
-        )
+        self._posed = posed
+        self.data = posed.data
+        self.layout = posed.layout
+        self.point = posed.point
         system, pairs = posed.system, posed.data.pairs
         self._rng = np.random.default_rng(system.description.seed)
         steps, change = steps_of(pairs, pairs.complete, posed.layout.residual.beta)

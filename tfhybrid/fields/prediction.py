@@ -24,30 +24,24 @@ _TOLERANCE, _BAND_TOLERANCE = 1e-5, 1e-3
 def program(layout: Layout, with_bands: bool) -> Any:
     """Return a function of `(shared, constants, grid, factor, request)`.
 
-    `grid` is a spacing and a number of nodes; either fixes the grid if it is above 0.
-    The Gram matrix of `factor` is the covariance of the
-    unknowns. The results are the outputs and their variances `[events, outputs, 2]`, and for each
-    experiment the estimated error of its grid, the share of its budget of steps that it used, and
-    into how many parts each interval of its first grid was split.
+    `grid` is a spacing and a number of nodes; either fixes the grid if it is above 0. The Gram
+    matrix of `factor` is the covariance of the unknowns. The results are the outputs and their
+    variances `[events, outputs, 2]`, and for each experiment the estimated error of its grid, the
+    share of its budget that it used, and into how many parts its first grid's intervals were split.
     """
     system: Any = layout.system
-    count = len(system.states)
-
-    def matrix(width: int, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
-        return tf.TensorSpec([None, width], dtype)
-
     request = Request(
-        spec(1, tf.int32),
-        matrix(1 + 2 * len(system.inputs) + 2 * count),
-        spec(1),
-        matrix(len(system.free)),
-        matrix(2),
-        matrix(len(system.walls), tf.bool),
-        tf.TensorSpec([len(system.free)], tf.bool),
+        first=spec(1, dtype=tf.int32),
+        drives=spec(1, 1 + 2 * len(system.inputs) + 2 * len(system.states)),
+        x=spec(1),
+        starts=spec(1, len(system.free)),
+        domain=spec(1, 2),
+        chosen=spec(1, len(system.walls), dtype=tf.bool),
+        densities=spec(0, len(system.free), dtype=tf.bool),
     )
-    vectors = [tf.TensorSpec([n], tf.float64) for n in (layout.shared, layout.constants)]
+    signature = [spec(0, layout.shared), spec(0, layout.constants), spec(1), spec(2), request]
 
-    @tf.function(input_signature=[*vectors, spec(1), spec(2), request], autograph=False)
+    @tf.function(input_signature=signature, autograph=False)
     def run(
         shared: tf.Tensor,
         constants: tf.Tensor,

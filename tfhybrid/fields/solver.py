@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -11,6 +12,7 @@ from tfhybrid.engine.layout import Layout
 from tfhybrid.equations.dual import Dual, as_packed
 from tfhybrid.layers.ode_solve import Leg
 from tfhybrid.numerics.events import Course, Event
+from tfhybrid.numerics.stencils import Grid
 from tfhybrid.training.objective import spec
 
 # As a share of the experiment.
@@ -28,22 +30,15 @@ class Setup(NamedTuple):
 
 def events_of(equations: Equations, setup: Setup, span: tf.Tensor) -> tuple[Event, tf.Tensor]:
     """Return an event `[stops, 1, ...]` for each stop, and their boluses."""
-    inputs, count, drives = (
-        len(equations.system.inputs),
-        len(equations.system.states),
-        setup.drives[:, None],
-    )
-    time, held, slopes, infused, bolus = tf.split(drives, [1, inputs, inputs, count, count], axis=2)
+    widths = [1, *[len(equations.system.inputs)] * 2, *[len(equations.system.states)] * 2]
+    time, held, slopes, infused, bolus = tf.split(setup.drives[:, None], widths, axis=2)
     zero = tf.zeros_like(time)
-    duration, first = (
-        tf.concat([time[1:], time[-1:]], 0) - time,
-        tf.pad(zero[1:], [[1, 0], [0, 0], [0, 0]], constant_values=1),
-    )
+    duration = tf.concat([time[1:], time[-1:]], 0) - time
+    first = tf.pad(zero[1:], [[1, 0], [0, 0], [0, 0]], constant_values=1)
     others = zero[..., None] + setup.x[:, None], zero + tf.cast(setup.chosen, tf.float64)
     longest = zero + span * equations.layout.solver.longest_step
-    return Event(
-        time, duration, longest, first, held, slopes, infused, zero + equations.sizes, others
-    ), bolus
+    sizes = zero + equations.sizes
+    return Event(time, duration, longest, first, held, slopes, infused, sizes, others), bolus
 
 
 class FieldSolver:
@@ -74,18 +69,16 @@ class FieldSolver:
     def initial(self, setup: Setup, starts: list[Dual]) -> tf.Tensor:
         """Return the first state, given the fields `[nodes, 1]` that have no `initial`."""
         like = tf.zeros([tf.size(setup.x), 1, 1 + self.equations.width], tf.float64)
-        return self.equations.initial(
-            self.variables(setup, setup.drives[:1], setup.x), starts, like
-        )
+        variables = self.variables(setup, setup.drives[:1], setup.x)
+        return self.equations.initial(variables, starts, like)
 
     def differentiable(self, setup: Setup, starts: list[Dual]) -> tf.Tensor:
         """Return the states `[stops, nodes, fields]` at the layers' weights, for a tape."""
         events, bolus = events_of(self.equations, setup, setup.drives[-1, 0] - setup.drives[0, 0])
         state = self.initial(setup, starts)[..., 0] + tf.zeros_like(bolus)
         course = Course(events, state, bolus + tf.zeros_like(state))
-        return self.equations.layout.solver.through(
-            tf.nest.map_structure(lambda x: x[None], course)
-        )[0]
+        stacked = tf.nest.map_structure(lambda x: x[None], course)
+        return self.equations.layout.solver.through(stacked)[0]
 
     def run(
         self,
@@ -122,16 +115,11 @@ class FieldSolver:
 def _advance(layout: Layout, width: int) -> Callable[..., tuple[tf.Tensor, ...]]:
     """Return the XLA function from one stop to the next. Only its grid's size recompiles it."""
     system: Any = layout.system
-    count, inputs = len(system.states), len(system.inputs)
-    shape = [None, count, 1 + width]
-
-    def vector(size: int, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
-        return tf.TensorSpec([size], dtype)
-
-    ends = tf.TensorSpec([2, 1 + 2 * inputs + 2 * count], tf.float64)
-    setup = Setup(spec(1), vector(len(system.walls), tf.bool), vector(len(system.varying)), ends)
-    signature = [vector(layout.shared), vector(layout.constants), spec(0), setup, vector(2)]
-    signature += [tf.TensorSpec(shape, tf.float64), spec(0), spec(0)]
+    shape, ends = [None, len(system.states), 1 + width], 1 + 2 * len(system.inputs + system.states)
+    walls = spec(0, len(system.walls), dtype=tf.bool)
+    setup = Setup(spec(1), walls, spec(0, len(system.varying)), spec(0, 2, ends))
+    signature = [spec(0, layout.shared), spec(0, layout.constants), spec(0), setup, spec(0, 2)]
+    signature += [spec(0, *shape), spec(0), spec(0)]
 
     @tf.function(input_signature=signature, jit_compile=True, autograph=False)
     def advance(
@@ -146,11 +134,11 @@ def _advance(layout: Layout, width: int) -> Callable[..., tuple[tf.Tensor, ...]]
     ) -> tuple[tf.Tensor, ...]:
         equations, (span, budget) = Equations(layout, shared, constants, width), tf.unstack(limits)
         plain = Equations(layout, shared, constants, 0) if width else None
-        weights, (events, bolus) = (
-            equations.weights(setup.departures[None], plain),
-            events_of(equations, setup, span),
-        )
-        before, here = (tf.nest.map_structure(lambda x, k=k: x[k], events) for k in (0, 1))
+        weights = equations.weights(setup.departures[None], plain)
+        weights = replace(weights, grid=Grid(setup.x[None]))
+        events, bolus = events_of(equations, setup, span)
+        both = zip(*map(tf.unstack, tf.nest.flatten(events)), strict=True)
+        before, here = (tf.nest.pack_sequence_as(events, parts) for parts in both)
         carried = [state + as_packed(bolus[0], 1 + width), tf.reshape(h, [1, 1, 1]), used]
         state, h, used = layout.solver(carried, leg=Leg(before, weights, tolerance, budget))
         state = layout.rhs.pinned(here.arguments(0.0, state[None]), weights)[0]

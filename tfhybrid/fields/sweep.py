@@ -13,7 +13,7 @@ from tfhybrid.fields.problem import violations
 from tfhybrid.fields.profiles import Profiles
 from tfhybrid.fields.solver import FieldSolver, Setup, each, interpolate
 from tfhybrid.fields.starts import Starts
-from tfhybrid.training.objective import spec
+from tfhybrid.training.objective import PICKS, spec
 from tfhybrid.training.search import Program
 
 # A step's error is this share of the noise, within these limits.
@@ -59,19 +59,13 @@ def program(layout: Layout, derivatives: bool) -> Program:
     system: Any = layout.system
     width, knots = (layout.shared + layout.local) * derivatives, layout.knots
     drives = 1 + 2 * len(system.inputs) + 2 * len(system.states)
-    grids = Grids(
-        spec(2),
-        tf.TensorSpec([None, len(system.walls)], tf.bool),
-        Starts(spec(3), spec(4), spec(2)),
+    walls, index = spec(1, len(system.walls), dtype=tf.bool), spec(1, dtype=tf.int32)
+    grids = Grids(spec(2), walls, Starts(spec(3), spec(4), spec(2)))
+    points, sites = (
+        spec(1, len(variable_names(system))),
+        Sites(spec(1), index, spec(1, drives), index),
     )
-    signature = [spec(1), spec(0), tf.TensorSpec([layout.constants], tf.float64), spec(0), grids]
-    signature += [tf.TensorSpec([None, len(variable_names(system))], tf.float64)]
-    signature += [
-        Sites(
-            spec(1), spec(1, tf.int32), tf.TensorSpec([None, drives], tf.float64), spec(1, tf.int32)
-        ),
-        spec(2, tf.int32),
-    ]
+    signature = [spec(1), spec(0), spec(0, layout.constants), spec(0), grids, points, sites, PICKS]
 
     @tf.function(input_signature=signature, autograph=False)
     def run(

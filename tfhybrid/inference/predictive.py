@@ -30,10 +30,8 @@ def interval(
     half, logged = QUANTILE * np.sqrt(variance), logged & (value > 0)
     relative = np.divide(half, value, out=np.zeros(np.shape(value)), where=logged)
     factor = np.exp(np.minimum(relative, _WIDEST_LOG))
-    lower, upper = (
-        np.where(logged, value / factor, value - half),
-        np.maximum(value + half, value * factor),
-    )
+    lower = np.where(logged, value / factor, value - half)
+    upper = np.maximum(value + half, value * factor)
     if draws := list(draws):
         ends = [*ends, *np.quantile(draws, _ENDS, axis=0, method="inverted_cdf")]
     for end in ends:

@@ -66,12 +66,10 @@ class Curve:
 
     def guess(self, law: Law) -> Guess:
         """Return the best of some draws from the prior, with the sizes in each solved for."""
-        places, rng = (
-            np.array(
-                list(map(self._prior, [law] * len(law.parameters), law.parameters, law.arguments))
-            ).T,
-            np.random.default_rng(0),
-        )
+        places = np.array(
+            list(map(self._prior, [law] * len(law.parameters), law.parameters, law.arguments))
+        ).T
+        rng = np.random.default_rng(0)
         sizes = np.flatnonzero([k[0] in "acs" and k not in law.fixed for k in law.parameters])
         weights = rng.normal(size=(_DRAWS, len(law.parameters)))
         weights[:, sizes] = 0
@@ -87,10 +85,8 @@ class Curve:
 
     def own_guess(self, law: Law) -> Guess:
         """Return the best fit of a user's law, from values of any size that the problem has."""
-        logs, rng = (
-            np.log([1, self.size, *self.sizes, *self.size / self.sizes, *1 / self.sizes]),
-            np.random.default_rng(0),
-        )
+        logs = np.log([1, self.size, *self.sizes, *self.size / self.sizes, *1 / self.sizes])
+        rng = np.random.default_rng(0)
         shape = _OWN_DRAWS, len(law.parameters)
         draws = rng.choice([-1, 1, 1, 1], shape) * np.exp(
             rng.choice(logs, shape) + rng.normal(size=shape)

@@ -94,8 +94,9 @@ class FieldRightHandSide(EquationLayer):
         system, grid = self.system, weights.grid or Grid(x[..., 0])
 
         def at_nodes(rows: tf.Tensor) -> tf.Tensor:
-            row = tf.range(tf.size(x)) // tf.shape(x)[1]
-            return rows if rows.shape[0] == 1 else tf.gather(rows, row)
+            if rows.shape[0] == 1:
+                return rows
+            return tf.gather(rows, tf.range(tf.size(x)) // tf.shape(x)[1])
 
         driven = [column for rows in (t, *others[:1]) for column in entries(at_nodes(rows))]
         given = [*map(Dual, driven), *unpack(tf.reshape(y, [-1, *y.shape[2:]]))]

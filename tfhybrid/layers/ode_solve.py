@@ -73,10 +73,8 @@ class ODESolve(RateLayer):
         super().__init__(rhs, **kwargs)
         if not (tolerance is None or 0 < tolerance < 1):
             raise InputError(f"`tolerance` must be between 0 and 1, got {tolerance!r}.")
-        self._text, self._banded = (
-            isinstance(rhs, EquationLayer),
-            isinstance(rhs, FieldRightHandSide),
-        )
+        self._text = isinstance(rhs, EquationLayer)
+        self._banded = isinstance(rhs, FieldRightHandSide)
         self.tolerance, self.built = tolerance, self._text
         clock = not user_parts.takes_one_tensor(rhs)
         if self._text:
@@ -146,10 +144,8 @@ class ODESolve(RateLayer):
         given = [(weight, x if weight.trainable else tf.stop_gradient(x)) for weight, x in pairs]
         tolerance = self.tolerance or (_FIELD_TOLERANCE if self._banded else TOLERANCE)
         with keras.StatelessScope(given, initialize_variables=False):
-            weights, steps = (
-                self._text and self.rhs.present(),
-                tf.cast(budget(stiff, count), self.compute_dtype),
-            )
+            weights = self._text and self.rhs.present()
+            steps = tf.cast(budget(stiff, count), self.compute_dtype)
             yield self._integrator(Leg(event, weights, tolerance, steps, stiff))
 
     def _integrator(self, leg: Leg) -> Integrator:
@@ -187,13 +183,16 @@ class ODESolve(RateLayer):
         return rate, jacobian
 
     def _field_rates(self, event: Event, weights: Weights) -> tuple[Any, Any, Grid]:
-        grid, both = Grid(event.others[0][..., 0]), (weights, weights.plain or weights)
+        grid = weights.grid or Grid(event.others[0][..., 0])
+        both = (weights, weights.plain or weights)
         full, plain = (replace(own, grid=grid, infusions=event.infusions) for own in both)
 
         def rate(elapsed: tf.Tensor, state: tf.Tensor, weights: Weights = full) -> tf.Tensor:
             return self.rhs(event.arguments(elapsed[0], state[None]), weights=weights)[0]
 
         def linearised(elapsed: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+            if state.shape[2] == 1:
+                return rate(elapsed, state, plain)
             t, _, _, inputs, *_ = event.arguments(elapsed[0], state)
             speeds = (x * np.eye(state.shape[2])[-1] for x in (1 + 0 * t, *entries(event.slopes)))
             moving = zip(

@@ -24,7 +24,7 @@ def basis(tau: Dual) -> Dual:
     Its tanh units cover [-1, 1], and crowd toward -1, where a dose has just set off a transient.
     They are mixed to be orthonormal; as they are, the normal equations could not tell them apart.
     """
-    slopes, biases, mixing = (tf.constant(x, tau.value.dtype) for x in _basis_weights())
+    slopes, biases, mixing = _basis_weights()
     units = (tau * Dual(slopes) + Dual(biases)).through(tf.tanh)
     return units.mapped(lambda x: tf.matmul(x, mixing))
 

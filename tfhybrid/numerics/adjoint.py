@@ -36,14 +36,10 @@ class Solver(NamedTuple):
             states = self._each(None, (courses,), weights, courses.starts)
 
             def gradients(pulled: tf.Tensor, variables: Any = None) -> Any:
-                captured, given = (
-                    list(variables or ()),
-                    (courses, states, tf.convert_to_tensor(pulled)),
-                )
-                refs, like = (
-                    tuple(variable.ref() for variable in captured),
-                    (courses, weights, captured),
-                )
+                captured = list(variables or ())
+                given = (courses, states, tf.convert_to_tensor(pulled))
+                refs = tuple(variable.ref() for variable in captured)
+                like = (courses, weights, captured)
                 course, *totals = self._each(refs, given, weights, like)
                 own, others = tf.nest.map_structure(lambda x: tf.reduce_sum(x, axis=0), totals)
                 found = tf.nest.flatten((course, own))

@@ -1,5 +1,6 @@
 """A user's Keras layer in the place of a hidden term's network."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,10 @@ class LayerFunction:
         points = side_by_side(arguments)
         if self._place is None and all(x.tangent is None for x in arguments):
             return Dual(self._value(points))
-        value, slopes, own = tf.vectorized_map(self._row, points)
+        rows = functools.partial(tf.vectorized_map, self._row, points)
+        if tf.executing_eagerly():  # where it would trace by itself, and warn of that
+            rows = tf.function(rows, autograph=False).get_concrete_function()
+        value, slopes, own = rows()
         tangent = None if self._place is None else tf.pad(own, [[0, 0], list(self._place)])
         through = [(x, lambda s=s: s) for x, s in zip(arguments, entries(slopes), strict=True)]
         return chain(value, (Dual(value, tangent), None), *through)

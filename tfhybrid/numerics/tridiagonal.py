@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 
 class Tridiagonal:
@@ -23,18 +24,18 @@ class Tridiagonal:
         self._below, self._above = (_product(self._inverses, side) for side in (below, above))
 
     def solve(self, right: tf.Tensor) -> tf.Tensor:
-        """Return the solutions `[nodes, size, columns]`. Gradients reach `right` alone."""
-
-        @tf.custom_gradient
-        def solved(right: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            return _swept(_product(self._inverses, right), self._below, self._above), transposed
+        """Return the solutions `[nodes, size, columns]`. A tape's gradients reach `right` alone."""
 
         def transposed(pulled: tf.Tensor) -> tf.Tensor:
             turned = tf.roll(self._above, 1, axis=0), tf.roll(self._below, -1, axis=0)
             inverses, *sides = map(tf.linalg.matrix_transpose, (self._inverses, *turned))
             return _product(inverses, _swept(pulled, *sides))
 
-        return solved(right)
+        # Unlike `tf.custom_gradient`, this leaves nothing in the graph for an export to miss.
+        with record.stop_recording():
+            found = _swept(_product(self._inverses, right), self._below, self._above)
+        record.record_operation("TridiagonalSolve", [found], [right], lambda x: [transposed(x)])
+        return found
 
 
 def _swept(values: tf.Tensor, below: tf.Tensor, above: tf.Tensor) -> tf.Tensor:

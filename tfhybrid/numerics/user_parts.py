@@ -22,7 +22,10 @@ def applied(part: Part, tensors: list[tf.Tensor], joined: bool) -> tf.Tensor:
     if not isinstance(part, keras.layers.Layer):
         found = part(*tensors)
     else:
-        found = part(tf.concat(tensors, axis=-1) if joined else tensors)
+        given = tf.concat(tensors, axis=-1) if joined else tensors
+        if isinstance(part, keras.Sequential) and not part.built:
+            part.build((None, *given.shape[1:]))  # or it would keep this batch's size
+        found = part(given)
     if isinstance(found, list | tuple):
         found = tf.concat(found, axis=-1)
     return tf.cast(tf.convert_to_tensor(found, dtype_hint=tensors[0].dtype), tensors[0].dtype)

@@ -155,11 +155,9 @@ class Collocation(Problem):
         Also returned are their rows in the program's output, and the order that sorted them.
         """
         data, mesh = self.data, self.mesh
-        count, outputs, measured = (
-            len(data.system.states),
-            len(data.system.outputs),
-            data.readings,
-        )
+        count = len(data.system.states)
+        outputs = len(data.system.outputs)
+        measured = data.readings
         self._events, site = np.unique(data.event, return_inverse=True)
         every = np.arange(len(mesh.begin))
         piece = np.append(np.repeat(every, _COUNT * count), np.repeat(every, count))
@@ -192,11 +190,9 @@ class Collocation(Problem):
             experiment = tf.constant(mesh.experiment[points.piece], tf.int32)
             return Sites(experiment, *map(tf.constant, floats))
 
-        readings, inside, starts = (
-            mesh.where_read(self._events),
-            mesh.spread(COLLOCATION),
-            mesh.spread(-np.ones(1)),
-        )
+        readings = mesh.where_read(self._events)
+        inside = mesh.spread(COLLOCATION)
+        starts = mesh.spread(-np.ones(1))
         half = (mesh.end - mesh.begin)[inside.piece, None] / 2
         sizes = np.abs(states).reshape(len(mesh.begin), _COUNT, -1)
         if self.readings.relative:

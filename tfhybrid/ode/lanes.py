@@ -55,10 +55,8 @@ class Lanes:
         self._length = int((offset + counts).max())
         self._events = int(np.bincount(lane, timeline.counts).max())
         groups = -(-(lane.max() + 1) // most_lanes)
-        events, lanes = (
-            padded(max(self._length, LEAST_EVENTS), 1) if coarse else padded(self._length),
-            padded(-(-(lane.max() + 1) // groups)),
-        )
+        events = padded(max(self._length, LEAST_EVENTS), 1) if coarse else padded(self._length)
+        lanes = padded(-(-(lane.max() + 1) // groups))
         group, lane = lane % groups, lane // groups
         self._shape = groups, events, lanes
         position = np.arange(len(stop)) + (offset - np.flatnonzero(first))[experiment]

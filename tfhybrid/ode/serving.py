@@ -60,10 +60,8 @@ def _lanes(index: tf.Tensor, head: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     # XLA compiles anew for each size, so there are few sizes.
     length = _power_of_two(tf.maximum(tf.reduce_max(position) + 1, LEAST_EVENTS))
     lanes = _power_of_two(tf.minimum(lane[-1] + 1, PLAIN_LANES))
-    shape, place = (
-        [lane[-1] // lanes + 1, length, lanes],
-        (lane // lanes * length + position) * lanes + lane % lanes,
-    )
+    shape = [lane[-1] // lanes + 1, length, lanes]
+    place = (lane // lanes * length + position) * lanes + lane % lanes
     return place, tf.reshape(
         tf.scatter_nd(place[:, None], index + 1, [tf.reduce_prod(shape)]), shape
     ) - 1

@@ -16,7 +16,7 @@ from tfhybrid.engine.layout import Layout
 from tfhybrid.equations.dual import Dual, as_packed
 from tfhybrid.layers.equation_layer import Weights
 from tfhybrid.layers.surrogate import BASIS_SIZE, basis
-from tfhybrid.training.objective import spec
+from tfhybrid.training.objective import PICKS, spec
 
 
 class Sites(NamedTuple):
@@ -43,14 +43,9 @@ def program(layout: Layout) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     """
     system, states = layout.system, len(layout.system.states)
     widths = None, 1 + len(system.inputs), 1, 1, states, states
-    sites = Sites(
-        spec(1, tf.int32), *(tf.TensorSpec([None, width], tf.float64) for width in widths)
-    )
-    signature = [
-        *(spec(1), spec(0), tf.TensorSpec([layout.constants], tf.float64)),
-        *[sites] * 3,
-        *(tf.TensorSpec([None, 2 * len(system.free)], tf.float64), spec(2, tf.int32)),
-    ]
+    sites = Sites(spec(1, dtype=tf.int32), *(spec(1, width) for width in widths))
+    initial = spec(1, 2 * len(system.free))
+    signature = [spec(1), spec(0), spec(0, layout.constants), *[sites] * 3, initial, PICKS]
 
     def run(point, noise, constants, readings, inside, starts, initial, picks):  # type: ignore[no-untyped-def]
         shared, local = tf.split(point, [layout.shared, -1])
@@ -85,7 +80,7 @@ class _Residuals:
         state = self.seeded(self.surrogate(readings).value + readings.added)
         outputs = self.in_weights(equations.outputs(self.variables(readings), state), readings)
 
-        curve, drive = self.surrogate(inside), tf.split(inside.drive, [1, -1], axis=1)
+        curve, drive = self.surrogate(inside, inside.speed), tf.split(inside.drive, [1, -1], axis=1)
         curve = self.seeded(curve.value), curve.tangent - inside.added
         miss = self.residual(drive, weights=self.parameters(inside), curve=curve)
         slopes: Any = basis(Dual(inside.tau, inside.speed)).tangent
@@ -114,11 +109,11 @@ class _Residuals:
     def variables(self, sites: Sites) -> dict[str, Dual]:
         return self.equations.variables(self.parameters(sites), *tf.split(sites.drive, [1, -1], 1))
 
-    def surrogate(self, sites: Sites) -> Any:
-        """Return the states, with their derivatives in time."""
+    def surrogate(self, sites: Sites, speed: Any = None) -> Any:
+        """Return the states and, given the sites' `speed`, their derivatives in time."""
         rank = tf.argmax(sites.piece, axis=1, output_type=tf.int32)
         weights = tf.gather_nd(self.weights, tf.stack([sites.experiment, rank], axis=1))
-        curve = self.residual.surrogate(inputs=Dual(sites.tau, sites.speed), weights=weights)
+        curve = self.residual.surrogate(inputs=Dual(sites.tau, speed), weights=weights)
         return curve * Dual(self.equations.sizes)
 
     def seeded(self, states: tf.Tensor) -> tf.Tensor:

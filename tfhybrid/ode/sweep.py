@@ -20,7 +20,7 @@ from tfhybrid.layers.ode_solve import Leg
 from tfhybrid.numerics.adaptive import IMPLICIT_STAGES, TOLERANCE
 from tfhybrid.numerics.events import Event
 from tfhybrid.numerics.stages import repeat
-from tfhybrid.training.objective import spec
+from tfhybrid.training.objective import PICKS, spec
 
 # During a fit, the error of a step need only be this far below the noise.
 _BELOW_NOISE = 1e-3
@@ -75,16 +75,11 @@ def program(layout: Layout, derivatives: bool, stiff: bool, passes: bool) -> Cal
 
 def signature(layout: Layout, passes: bool) -> list[tf.TensorSpec]:
     """Return the arguments of `program`."""
-    fields = None if passes else sum(_widths(layout.system))
-    return [
-        spec(1),
-        spec(0),
-        tf.TensorSpec([layout.constants], tf.float64),
-        tf.TensorSpec([3], tf.float64),
-        tf.TensorSpec([None, None, None, fields], tf.float64),
-        spec(3, tf.int32),
-        spec(2, tf.int32),
-    ]
+    plan, experiment = (
+        spec(3, None if passes else sum(_widths(layout.system))),
+        spec(3, dtype=tf.int32),
+    )
+    return [spec(1), spec(0), spec(0, layout.constants), spec(0, 3), plan, experiment, PICKS]
 
 
 def prepared(
@@ -160,14 +155,10 @@ class Sweep:
         system, equations = self.system, self.equations
         widths = [len(system.free), len(system.varying), *_widths(system), -1]
         shifts, departures, *fields, keep, add, guess, size, passing = tf.split(entry, widths, 1)
-        event, weights = (
-            Event(*fields)._replace(sizes=equations.sizes),
-            equations.weights(departures),
-        )
-        here, first = (
-            equations.variables(weights, event.time, event.inputs),
-            event.first[..., None] > 0,
-        )
+        event = Event(*fields)._replace(sizes=equations.sizes)
+        weights = equations.weights(departures)
+        here = equations.variables(weights, event.time, event.inputs)
+        first = event.first[..., None] > 0
         state = tf.where(
             first, equations.initial(here, equations.starts(guess, size, shifts), state), state
         )

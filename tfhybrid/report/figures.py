@@ -83,10 +83,8 @@ def term(model: Any, name: str, ax: Axes | None = None) -> Axes:
 
 def space_time(table: pd.DataFrame, field: str, ax: Axes | None = None) -> Axes:
     """Draw one experiment's field, measured or simulated, over `x` and `time`."""
-    columns, ax = (
-        Cells(table, (field,), ("x", "time", "experiment"), (field, "x", "time")),
-        _axes(ax),
-    )
+    columns = Cells(table, (field,), ("x", "time", "experiment"), (field, "x", "time"))
+    ax = _axes(ax)
     if len(columns.labels("experiment")[1]) > 1:
         raise InputError("A map shows one experiment. Pass only its rows.")
     values = pd.DataFrame({name: columns.numbers(name) for name in ("x", "time", field)})
@@ -101,10 +99,8 @@ def heat_map(
 ) -> Axes:
     """Draw a CMCT's response to two drugs, at their measured doses."""
     doses = [model.reached(drug)[drug].to_numpy() for drug in (first, second)]
-    grid, ax = (
-        dict(zip((first, second), map(np.ravel, np.meshgrid(*doses)), strict=True)),
-        _axes(ax),
-    )
+    grid = dict(zip((first, second), map(np.ravel, np.meshgrid(*doses)), strict=True))
+    ax = _axes(ax)
     column = _column(model, column)
     values = model.predict(dict.fromkeys(model.description.drugs, 0) | grid)[
         :, model.measured().index(column)

@@ -47,10 +47,8 @@ def interacting(
 ) -> np.ndarray:
     """Equation 4, where a random `share` of the pairs each add ±`size` times d d to the log."""
     rng, pairs = np.random.default_rng(seed), np.column_stack(np.triu_indices(doses.shape[1], 1))
-    chosen, terms = (
-        rng.choice(pairs, round(share * len(pairs)), replace=False),
-        np.zeros([doses.shape[1]] * 2),
-    )
+    chosen = rng.choice(pairs, round(share * len(pairs)), replace=False)
+    terms = np.zeros([doses.shape[1]] * 2)
     terms[tuple(chosen.T)] = rng.choice([-size, size], len(chosen))
     return saturating(doses) * np.exp(np.sum(doses @ terms * doses, axis=1))
 

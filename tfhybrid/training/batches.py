@@ -225,7 +225,9 @@ def _step(program: Any) -> Callable[..., Any]:
     """
     count = len(_signature(program))
 
-    @tf.function(input_signature=[spec(1, tf.int32), *_signature(program) * 2], autograph=False)
+    @tf.function(
+        input_signature=[spec(1, dtype=tf.int32), *_signature(program) * 2], autograph=False
+    )
     def step(kept: tf.Tensor, *both: tf.Tensor) -> list[tf.Tensor]:
         pairs = zip(both[:count], both[count:], strict=True)
         fields = [tf.concat([tf.gather(old, kept), new], axis=0) for old, new in pairs]

@@ -209,12 +209,18 @@ class LeastSquaresModel(Checksummed, keras.Model):
         with _place(filepath, overwrite) as path:
             super().save_weights(path, overwrite, **options)
 
-    def export(self, filepath: Any, *others: Any, **options: Any) -> Any:
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = False,
+        *others: Any,
+        **options: Any,
+    ) -> Any:
         """As in Keras, with the names and types of any `inputs`."""
+        export = super().export if self.network is None else self.network.export
         with _place(filepath, True) as path:
-            return (super().export if self.network is None else self.network.export)(
-                path, *others, **options
-            )
+            return export(path, format, verbose, *others, **options)
 
     def get_config(self) -> dict[str, Any]:
         if self.network is None:

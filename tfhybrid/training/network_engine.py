@@ -59,10 +59,8 @@ class NetworkEngine(Engine):
         if y is None:
             raise InputError("Targets `y` are needed beside `x`.")
         x = self._inputs(x)
-        example, parts = (
-            self.model(tf.nest.map_structure(lambda part: part[:1], x)),
-            tf.nest.flatten(x),
-        )
+        example = self.model(tf.nest.map_structure(lambda part: part[:1], x))
+        parts = tf.nest.flatten(x)
         if isinstance(y, dict) and self.model.network is not None and not isinstance(example, dict):
             names = self.model.network.output_names
             y = arrays.beside(names, map(y.__getitem__, names))

@@ -12,7 +12,7 @@ from tfhybrid.errors import InputError
 from tfhybrid.layers.bayesian_dense import BayesianDense
 from tfhybrid.layers.ode_solve import ODESolve
 from tfhybrid.numerics.vectors import flatten, unflatten
-from tfhybrid.training.objective import spec
+from tfhybrid.training.objective import PICKS, spec
 from tfhybrid.training.problem import MAX_DERIVATIVES, Prior, Problem, Unknowns
 from tfhybrid.training.readings import Readings
 from tfhybrid.training.sample_space import SampleEquations
@@ -139,13 +139,11 @@ def _program(
     `layout` is the keys of a dict of inputs, or whether they are a list.
     """
     fixed = [tf.TensorSpec(v.shape, v.dtype) for v in model.non_trainable_variables]
-    inputs: Any = [tf.TensorSpec([None, *shape], tf.float64) for shape in shapes]
+    inputs: Any = [spec(1, *shape) for shape in shapes]
     if layout is not True:
         inputs = dict(zip(layout, inputs, strict=True)) if layout else inputs[0]
 
-    @tf.function(
-        input_signature=[spec(1), spec(0), inputs, spec(2, tf.int32), fixed], autograph=False
-    )
+    @tf.function(input_signature=[spec(1), spec(0), inputs, PICKS, fixed], autograph=False)
     def program(
         point: tf.Tensor, noise: tf.Tensor, x: tf.Tensor, picks: tf.Tensor, fixed: list[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:

@@ -49,10 +49,8 @@ class _Ends(NamedTuple):
         """Spread tanh units over the scaled inputs, by the rule of Nguyen and Widrow."""
         point, parts = self._parts(point)
         for layer in self.first:
-            kernel, length = (
-                parts[id(layer.kernel)],
-                np.linalg.norm(parts[id(layer.kernel)], axis=0),
-            )
+            kernel = parts[id(layer.kernel)]
+            length = np.linalg.norm(parts[id(layer.kernel)], axis=0)
             if layer.activation is keras.activations.tanh and layer.units > 1 and length.all():
                 slope = _OVERLAP * layer.units ** (1 / len(kernel)) * getattr(layer, "softness", 1)
                 kernel *= slope / length

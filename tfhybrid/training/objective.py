@@ -31,9 +31,9 @@ class Objective(NamedTuple):
     sizes: tf.Tensor  # the numbers of shared unknowns, of blocks and of local unknowns in each
 
 
-def spec(rank: int, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
-    """Free shapes let one trace serve every table."""
-    return tf.TensorSpec([None] * rank, dtype)
+def spec(free: int, *fixed: int | None, dtype: tf.DType = tf.float64) -> tf.TensorSpec:
+    """Return so many free axes, which let one trace serve every table, and then `fixed` ones."""
+    return tf.TensorSpec([*[None] * free, *fixed], dtype)
 
 
 def stacked(specs: Any) -> Any:
@@ -41,10 +41,10 @@ def stacked(specs: Any) -> Any:
     return tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), specs)
 
 
-_PER_READING = tf.TensorSpec([None, None, 1], tf.float64)
+PICKS = spec(2, dtype=tf.int32)  # which of a program's rows each reading is
 OBJECTIVE = Objective(
-    likelihood=Likelihood._make([*[_PER_READING] * 5, tf.TensorSpec([None, None, 2], tf.int32)]),
-    counted=_PER_READING,
+    likelihood=Likelihood._make([*[spec(2, 1)] * 5, spec(2, 2, dtype=tf.int32)]),
+    counted=spec(2, 1),
     movable=spec(1),
     columns=spec(1),
     penalty=spec(2),
@@ -52,9 +52,9 @@ OBJECTIVE = Objective(
     most=spec(1),
     imagined=spec(2),
     noise_map=spec(2),
-    prior=spec(1, tf.int32),
-    block=spec(1, tf.int32),
-    sizes=tf.TensorSpec([3], tf.int32),
+    prior=spec(1, dtype=tf.int32),
+    block=spec(1, dtype=tf.int32),
+    sizes=spec(0, 3, dtype=tf.int32),
 )
 
 

@@ -51,7 +51,7 @@ class State(NamedTuple):
 def shapes(equations: Any) -> State:
     weighing, posterior = Weighing(spec(3), spec(1), spec(2)), equations.posterior_type.shapes()
     latest = Review(weighing, posterior, spec(3), *[spec(1)] * 2, *[spec(0)] * 5)
-    return State(spec(1), spec(3), latest, tf.TensorSpec([7], tf.float64))
+    return State(spec(1), spec(3), latest, spec(0, 7))
 
 
 @functools.cache

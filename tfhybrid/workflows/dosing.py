@@ -45,7 +45,7 @@ class Dosing:
             raise InputError(
                 f"To be optimised, a schedule needs 1 to {_MOST_EVENTS} events in time."
             )
-        self._scenario, self._goal, self._timing = scenario, goal, timing
+        self._scenario, self._goal = scenario, goal
         self._total = Schedule(self._events).total if max_total is None else max_total
         self._peak = {scenario.column(name): limit for name, limit in peak.items()}
         if not all(
@@ -66,10 +66,8 @@ class Dosing:
         )
 
     def best(self) -> Schedule:
-        fitted, rng = (
-            self._scenario.draws(_DRAWS)[:1],
-            np.random.default_rng(self._scenario.system.description.seed),
-        )
+        fitted = self._scenario.draws(_DRAWS)[:1]
+        rng = np.random.default_rng(self._scenario.system.description.seed)
         size = len(self._free) + 1
         tried = rng.uniform(size=(-(-_RANDOM // size) * size, size - 1))
         amounts = self._free < len(self._events)

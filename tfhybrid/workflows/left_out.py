@@ -20,11 +20,9 @@ def time_courses(
 ) -> pd.DataFrame:
     timeline, system = data.timeline, data.system
     table, event = timeline.table, timeline.event_of_row
-    experiment, time, readings = (
-        timeline.experiment[event],
-        timeline.time[event],
-        timeline.readings[event],
-    )
+    experiment = timeline.experiment[event]
+    time = timeline.time[event]
+    readings = timeline.readings[event]
     if after is None:
         keys = _column(table, timeline.columns.title(by)).groupby(experiment).transform("max")
         parts = _folds(keys, by, folds)

@@ -28,10 +28,8 @@ class PGNNIV(EquationModel):
         )
         given = rhs.system.description
         usual = 1.0 if given.recipe == "paper" else 0.5
-        step, solver = (
-            MidpointResidual(rhs, usual if given.beta is None else given.beta),
-            ODESolve(rhs),
-        )
+        step = MidpointResidual(rhs, usual if given.beta is None else given.beta)
+        solver = ODESolve(rhs)
         step.built = True
         stencils = rhs.flux, rhs.divergence, rhs.fixed_walls
         super().__init__(FieldEngine(solver, step), *stencils, step, solver)
