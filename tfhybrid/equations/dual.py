@@ -161,3 +161,8 @@ def side_by_side(arguments: Sequence[Dual]) -> tf.Tensor:
         (tf.zeros_like(x.value) for x in arguments), tf.zeros([1, 1], arguments[0].value.dtype)
     )
     return tf.concat([x.value + blank for x in arguments], axis=1)
+
+
+def tanh(x: tf.Tensor) -> tf.Tensor:
+    """`tf.tanh`, without its Python gradient in float64, which an exported adjoint cannot hold."""
+    return tf.raw_ops.Tanh(x=x)

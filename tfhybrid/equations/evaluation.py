@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 
 from tfhybrid.equations import dual
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, tanh
 from tfhybrid.equations.tree import Call, Name, Number, Tree
 
 Term = Callable[[list[Dual]], Dual]
@@ -17,7 +17,7 @@ _ELEMENTWISE = {
     "log": tf.math.log,
     "sin": tf.sin,
     "cos": tf.cos,
-    "tanh": tf.tanh,
+    "tanh": tanh,
     "abs": tf.abs,
 }
 _FOLDED = {

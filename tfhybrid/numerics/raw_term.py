@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual, chain, entries, with_slope
+from tfhybrid.equations.dual import Dual, chain, entries, tanh, with_slope
 from tfhybrid.numerics.term_network import BANDS, Axis, TermNetwork
 
 
@@ -99,7 +99,7 @@ class RawTerm:
         if self._spec.activation != "tanh":
             return with_slope(keras.activations.get(self._spec.activation), x)
         # XLA's own derivative of tanh evaluates a second transcendental function.
-        y = tf.tanh(x)
+        y = tanh(x)
         if not self._network.sharp:
             return y, 1 - tf.square(y)
         # A kink is a step times the distance from its centre.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfhybrid.equations.dual import Dual, chain
+from tfhybrid.equations.dual import Dual, chain, tanh
 from tfhybrid.numerics.monotone import KNOTS, MonotoneSpline
 from tfhybrid.numerics.raw_term import RawTerm, Scaled, scale_argument, scaled_at
 from tfhybrid.numerics.term_network import TermNetwork
@@ -110,7 +110,7 @@ class TermFunction:
             return term
 
         def toward(bound: float | None, y: tf.Tensor) -> tf.Tensor:
-            return y if bound is None else bound * tf.tanh(y / bound) if bound else 0 * y
+            return y if bound is None else bound * tanh(y / bound) if bound else 0 * y
 
         def squash(y: tf.Tensor) -> tf.Tensor:
             return tf.where(y > 0 if high == 0 else y >= 0, toward(high, y), toward(low, y))

@@ -22,7 +22,7 @@ def applied(part: Part, tensors: list[tf.Tensor], joined: bool) -> tf.Tensor:
     if not isinstance(part, keras.layers.Layer):
         found = part(*tensors)
     else:
-        given = tf.concat(tensors, axis=-1) if joined else tensors
+        given: Any = tf.concat(tensors, axis=-1) if joined else tensors
         if isinstance(part, keras.Sequential) and not part.built:
             part.build((None, *given.shape[1:]))  # or it would keep this batch's size
         found = part(given)
