@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfhybrid.equations.dual import Dual
+from tfhybrid.equations.dual import Dual, tanh
 from tfhybrid.errors import InputError
 from tfhybrid.layers.base import Float64Layer, register
 
@@ -25,7 +25,7 @@ def basis(tau: Dual) -> Dual:
     They are mixed to be orthonormal; as they are, the normal equations could not tell them apart.
     """
     slopes, biases, mixing = _basis_weights()
-    units = (tau * Dual(slopes) + Dual(biases)).through(tf.tanh)
+    units = (tau * Dual(slopes) + Dual(biases)).through(tanh)
     return units.mapped(lambda x: tf.matmul(x, mixing))
 
 
@@ -49,8 +49,8 @@ class Surrogate(Float64Layer):
 
     Args:
         states: The number of outputs.
-        units: Widths of the tanh layers. With None, there is one fixed layer over times from -1
-            to 1, and its output weights `[batch, states, BASIS_SIZE]` are the call's `weights`.
+        units: Widths of the tanh layers. With None, the hidden layer is the fixed `basis`. The
+            call takes that, already evaluated, with `weights` `[batch, states, BASIS_SIZE]`.
         low, high: The range of each coordinate, which is scaled to [0, 1].
         scale: The typical size of each state.
         seed: Of the first weights.
@@ -97,7 +97,7 @@ class Surrogate(Float64Layer):
 
     def call(self, inputs: Any, weights: Any = None) -> Any:
         if self.units is None:
-            return basis(inputs).mapped(lambda x: tf.reduce_sum(weights * x[:, None], axis=2))
+            return inputs.mapped(lambda x: tf.reduce_sum(weights * x[:, None], axis=2))
         if weights is None:
             x = (inputs - self.low) / (self.high - self.low)
             return functools.reduce(lambda x, layer: layer(x), self.stack, x) * self.scale

@@ -179,11 +179,13 @@ class Collocation(Problem):
         mesh = self.mesh
 
         def sites(points: Points, added: np.ndarray, weight: Any) -> Sites:
+            speed = 2 / (mesh.end - mesh.begin)[points.piece, None]
+            units = basis(Dual(tf.constant(points.tau[:, None]), tf.constant(speed)))
             floats = (
                 np.eye(pieces)[mesh.rank[points.piece]],
                 np.column_stack([points.time, points.inputs]),
-                points.tau[:, None],
-                2 / (mesh.end - mesh.begin)[points.piece, None],
+                units.value,
+                units.tangent,
                 added,
                 weight + 0 * added,
             )

@@ -25,8 +25,8 @@ class Sites(NamedTuple):
     experiment: Any
     piece: Any  # [pieces], one-hot within the experiment
     drive: Any  # time, then the inputs
-    tau: Any  # the place in the piece, from -1 to 1
-    speed: Any  # its derivative in time
+    basis: Any  # the surrogate's hidden layer
+    slopes: Any  # its derivative in time
     # At a reading, `added` is the state less the surrogate. At a collocation point it is the
     # infusion rate, and at a piece's start the bolus.
     added: Any  # [states]
@@ -42,7 +42,7 @@ def program(layout: Layout) -> Callable[..., tuple[tf.Tensor, tf.Tensor]]:
     of the fitted initial values, side by side for each experiment.
     """
     system, states = layout.system, len(layout.system.states)
-    widths = None, 1 + len(system.inputs), 1, 1, states, states
+    widths = None, 1 + len(system.inputs), BASIS_SIZE, BASIS_SIZE, states, states
     sites = Sites(spec(1, dtype=tf.int32), *(spec(1, width) for width in widths))
     initial = spec(1, 2 * len(system.free))
     signature = [spec(1), spec(0), spec(0, layout.constants), *[sites] * 3, initial, PICKS]
@@ -67,6 +67,8 @@ class _Residuals:
     def __init__(self, equations: Equations) -> None:
         self.equations, self.system = equations, equations.system
         self.residual, self.states = equations.layout.residual, len(self.system.states)
+        with tf.init_scope():
+            self.last = np.asarray(basis(Dual(tf.ones([1, 1], tf.float64))).value)
 
     def rows(
         self, local: tf.Tensor, readings: Sites, inside: Sites, starts: Sites, initial: tf.Tensor
@@ -80,11 +82,13 @@ class _Residuals:
         state = self.seeded(self.surrogate(readings).value + readings.added)
         outputs = self.in_weights(equations.outputs(self.variables(readings), state), readings)
 
-        curve, drive = self.surrogate(inside, inside.speed), tf.split(inside.drive, [1, -1], axis=1)
+        curve, drive = (
+            self.surrogate(inside, inside.slopes),
+            tf.split(inside.drive, [1, -1], axis=1),
+        )
         curve = self.seeded(curve.value), curve.tangent - inside.added
         miss = self.residual(drive, weights=self.parameters(inside), curve=curve)
-        slopes: Any = basis(Dual(inside.tau, inside.speed)).tangent
-        direct = np.eye(self.states)[..., None] * slopes[:, None, None]
+        direct = np.eye(self.states)[..., None] * inside.slopes[:, None, None]
         misses = self.in_weights(miss, inside, direct) * inside.weight[..., None]
         # A surrogate may stray where the equations are undefined, as below zero under a logarithm.
         # Such a point drops out until its neighbours bring it back.
@@ -96,7 +100,7 @@ class _Residuals:
         state = self.seeded(self.surrogate(starts).value - starts.added)
         origin = self.in_weights(equations.initial(self.variables(starts), free, state), starts)
         before = starts._replace(
-            piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), tau=-starts.tau
+            piece=tf.pad(starts.piece[:, 1:], [[0, 0], [0, 1]]), basis=self.last
         )
         end = self.in_weights(self.seeded(self.surrogate(before).value), before)
         previous = tf.where(starts.piece[:, :1, None] > 0, origin, end)
@@ -109,11 +113,11 @@ class _Residuals:
     def variables(self, sites: Sites) -> dict[str, Dual]:
         return self.equations.variables(self.parameters(sites), *tf.split(sites.drive, [1, -1], 1))
 
-    def surrogate(self, sites: Sites, speed: Any = None) -> Any:
-        """Return the states and, given the sites' `speed`, their derivatives in time."""
+    def surrogate(self, sites: Sites, slopes: Any = None) -> Any:
+        """Return the states and, given the sites' `slopes`, their derivatives in time."""
         rank = tf.argmax(sites.piece, axis=1, output_type=tf.int32)
         weights = tf.gather_nd(self.weights, tf.stack([sites.experiment, rank], axis=1))
-        curve = self.residual.surrogate(inputs=Dual(sites.tau, speed), weights=weights)
+        curve = self.residual.surrogate(inputs=Dual(sites.basis, slopes), weights=weights)
         return curve * Dual(self.equations.sizes)
 
     def seeded(self, states: tf.Tensor) -> tf.Tensor:
@@ -123,7 +127,7 @@ class _Residuals:
     def in_weights(self, packed: tf.Tensor, sites: Sites, direct: Any = 0.0) -> tf.Tensor:
         """Turn derivatives in the states into those in the surrogate's weights, plus `direct`."""
         own, in_states = tf.split(packed, [-1, self.states], axis=2)
-        in_piece = in_states[..., None] * basis(Dual(sites.tau)).value[:, None, None] + direct
+        in_piece = in_states[..., None] * sites.basis[:, None, None] + direct
         in_piece *= self.equations.sizes[:, None]
         spread = in_piece[:, :, None] * sites.piece[:, None, :, None, None]
         return tf.concat([own, tf.reshape(spread, [tf.shape(own)[0], own.shape[1], -1])], axis=2)
